@@ -124,8 +124,8 @@ def _precisions(bundle: Bundle, backend: str) -> set[str]:
     if backend == "torch":
         return {"fp32"}
     if backend == "tensorrt":
-        return {graph.precision for graph in bundle.graphs if graph.target != "cpu"}
-    return {graph.precision for graph in bundle.graphs if graph.target != "tensorrt"} - {"fp16"}  # it runs as FP32
+        return {graph.precision for graph in bundle.segmenters if graph.target != "cpu"}
+    return {graph.precision for graph in bundle.segmenters if graph.target != "tensorrt"} - {"fp16"}  # it runs as FP32
 
 
 def _measure(bundle: Bundle, row: Run, seconds: float) -> Run:

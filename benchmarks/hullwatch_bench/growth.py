@@ -27,8 +27,8 @@ def measure_growth(cells: Cells, mpx: float, files: int) -> Iterator[dict[str, A
         "x10 width": lambda path: write_mosaic(path, cells(), TIMES * mpx, aspect=TIMES),
         "a sparse scene": lambda path: write_mosaic(path, _mostly_water(cells()), mpx),
         "x10 ships": lambda path: write_mosaic(path, cells(), mpx),
-        "a folder": lambda path: _write_chips(path, cells(), files),
-        "x10 files": lambda path: _write_chips(path, cells(), TIMES * files),
+        "a folder": lambda path: write_chips(path, cells(), files),
+        "x10 files": lambda path: write_chips(path, cells(), TIMES * files),
     }
     for name, write in jobs.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +49,7 @@ def _mostly_water(cells: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     return (np.full_like(cell, WATER) if number % TIMES else cell for number, cell in enumerate(cells))
 
 
-def _write_chips(folder: Path, cells: Iterator[np.ndarray], count: int) -> None:
+def write_chips(folder: Path, cells: Iterator[np.ndarray], count: int) -> None:
     folder.mkdir()
     for number, cell in enumerate(itertools.islice(cells, count)):
         (folder / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", cell[..., ::-1])[1].tobytes())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,15 @@ import rasterio
 
 from hullwatch.atomic import atomic_path
 from hullwatch.demo import CRS, ORIGIN_M, draw_harbour
+from hullwatch.errors import InputError
 from hullwatch.geometry import Window
+from hullwatch.labels import load_dataset
 from hullwatch.scenes import find_scenes, image_size, open_scene
 
 GSD_M = 0.5
 BLOCK_PX = 512
 DRAWN_HARBOURS = 4
+SEA_PX, SQUARES_A_SHIP = 384, 50
 
 
 def cells_from(folder: Path | None) -> Iterator[np.ndarray]:
@@ -30,6 +33,33 @@ def cells_from(folder: Path | None) -> Iterator[np.ndarray]:
     for index in itertools.cycle(np.random.default_rng(0).permutation(len(images)).tolist()):
         with open_scene(images[index]) as scene:
             yield scene.read(Window(0, 0, side, side)).rgb
+
+
+def open_sea_from(folders: Sequence[Path]) -> Iterator[np.ndarray]:
+    """Squares of labelled images in a fixed shuffle, endlessly. One in fifty holds a whole ship, and the rest none.
+
+    Where a folder has a validation split, only that is used.
+    """
+    with_ships: list[tuple[Path, Window]] = []
+    without: list[tuple[Path, Window]] = []
+    for sample in (sample for dataset in map(load_dataset, folders) for sample in dataset.val or dataset.train):
+        ships = [Window.around(label.points) for label in sample.labels]
+        for row, col in itertools.product(*(range(0, n - SEA_PX + 1, SEA_PX) for n in (sample.height, sample.width))):
+            square = Window(row, col, SEA_PX, SEA_PX)
+            if not any(ship.intersection(square).area for ship in ships):
+                without.append((sample.image, square))
+            elif any(ship.intersection(square) == ship for ship in ships):
+                with_ships.append((sample.image, square))
+    if not (with_ships and without):
+        raise InputError(f"--sea needs labelled images with squares of {SEA_PX} px, both with a ship and without")
+    rng = np.random.default_rng(0)
+    ship_squares, empty_squares = (
+        itertools.cycle([squares[n] for n in rng.permutation(len(squares))]) for squares in (with_ships, without)
+    )
+    for number in itertools.count():
+        image, square = next(empty_squares if number % SQUARES_A_SHIP else ship_squares)
+        with open_scene(image) as scene:
+            yield scene.read(square).rgb
 
 
 def write_mosaic(path: Path, cells: Iterator[np.ndarray], mpx: float, aspect: float = 1.0) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from hullwatch.errors import HullwatchError
@@ -29,10 +30,11 @@ class Timed:
     err: str
 
 
-def time_command(command: Sequence[object]) -> Timed:
+def time_command(command: Sequence[object], variables: Mapping[str, str] | None = None) -> Timed:
     done = subprocess.run(
         [sys.executable, "-I", "-S", "-c", _LAUNCHER, *map(str, command)],
         capture_output=True,
+        env={**os.environ, **(variables or {})},
         text=True,
         errors="replace",
     )

@@ -21,22 +21,31 @@ from hullwatch.scenes import open_scene
 from hullwatch.scenes.video import is_video
 from hullwatch.text import table
 from hullwatch.tiles import Grid
+from hullwatch_bench.peer.speed import describe_peer, measure_peer
 from hullwatch_bench.process import Timed, time_command
+from hullwatch_bench.replay import replayed_seconds
+
+NETWORKS = ("network", "screen")
+REPLAYED_UP_TO_MPX = 500  # the recorded maps are held in memory
 
 
 def time_detect(path: Path, options: Mapping[str, Any]) -> tuple[Timed, list[dict[str, Any]]]:
     """One `hullwatch detect` to GeoJSON, from start to exit, and its scenes' records."""
-    flags = [word for name, value in options.items() if value is not None for word in (f"--{name}", value)]
+    valued = {name: value for name, value in options.items() if value is not None and name != "screen"}
+    flags = [word for name, value in valued.items() for word in (f"--{name}", value)]
+    flags += [] if options.get("screen", True) else ["--no-screen"]
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "ships.geojson"
         timed = time_command([sys.executable, "-m", "hullwatch", "-v", "detect", "-o", result, *flags, "--", path])
         return timed, json.loads(result.read_bytes())["scenes"]
 
 
-def measure_scene(path: Path, options: Mapping[str, Any], runs: int = 3) -> dict[str, Any]:
+def measure_scene(path: Path, options: Mapping[str, Any], runs: int = 3, peer: bool = False) -> dict[str, Any]:
     """The median of several runs. `options` are `Detector`'s keywords."""
     if is_video(path):
         raise InputError(f"{path} is a video, and `bench scene` times one image")
+    for _ in range(min(runs - 1, 1)):  # it fills the page cache, and hullwatch's with the compiled networks
+        time_detect(path, options)
     timings, records = zip(*(time_detect(path, options) for _ in range(runs)), strict=True)
     timed, (record,) = sorted(timings, key=lambda run: run.seconds), records[0]
     median = timed[(runs - 1) // 2]
@@ -46,11 +55,13 @@ def measure_scene(path: Path, options: Mapping[str, Any], runs: int = 3) -> dict
         seen = [round(record[side] * record["zoom"]) for side in ("height_px", "width_px")]
         network_s = _network_alone(detector, Grid(seen[0], seen[1], detector.tiling), path)
         read_s = _read_alone(detector, path)
+        replayed_s = replayed_seconds(detector, path) if mpx <= REPLAYED_UP_TO_MPX else None
         device = detector.backend.device
-    return {
+    result = {
         "scene": path.name,
         "mpx": round(mpx, 2),
         "ships": record["ships"],
+        "screened": round(record["screened"], 3),
         "model": record["model"],
         "hardware": cpu_name() if device == "CPU" else f"{device} with {cpu_name()}",
         "runs_s": [round(run.seconds, 3) for run in timings],
@@ -60,26 +71,35 @@ def measure_scene(path: Path, options: Mapping[str, Any], runs: int = 3) -> dict
         "stages_s": {stage: round(seconds, 3) for stage, seconds in stages.items()},
         "network_alone_s": round(network_s, 3),
         "read_alone_s": round(read_s, 3),
-        "stage_share_outside_network": round(1 - stages.get("network", 0) / sum(stages.values()), 3),
-        "command_share_outside_network": round(max(1 - network_s / median.seconds, 0), 3),
+        "replayed_s": replayed_s and round(replayed_s, 3),
+        "times_network_alone": round(median.seconds / network_s, 2),
+        "times_read_alone": round(median.seconds / read_s, 1),
+        "stage_share_outside_network": round(1 - sum(stages.get(n, 0) for n in NETWORKS) / sum(stages.values()), 3),
     }
+    return result | {"peer": measure_peer(path, median.seconds, runs)} if peer else result
 
 
 def describe(result: Mapping[str, Any]) -> str:
     model, mpx = result["model"], result["mpx"]
-    limits = {"whole command": "seconds", "network alone": "network_alone_s", "reading alone": "read_alone_s"}
+    limits = {
+        "whole command": result["seconds"],
+        "network alone, on every tile": result["network_alone_s"],
+        "all but the network and start-up": result["replayed_s"],
+        "reading alone": result["read_alone_s"],
+    }
     return "\n\n".join(
         [
-            f"{result['scene']}: {mpx} Mpx, {result['ships']} ships. {model['name']} on {model['backend']} "
-            f"({model['precision']}), {result['hardware']}.",
+            f"{result['scene']}: {mpx} Mpx, {result['ships']} ships, {result['screened']:.0%} screened out. "
+            f"{model['name']} on {model['backend']} ({model['precision']}), {result['hardware']}.",
             table(
                 ["", "seconds", "Mpx/s"],
-                [[name, result[key], f"{mpx / max(result[key], 1e-3):.1f}"] for name, key in limits.items()],
+                [[name, time, f"{mpx / max(time, 1e-3):.1f}"] for name, time in limits.items() if time is not None],
             ),
-            f"Peak memory {result['peak_memory_mb']} MB. "
-            f"Outside the network: {result['stage_share_outside_network']:.0%} of the stages' time below, and "
-            f"{result['command_share_outside_network']:.0%} of the whole command, start-up included.",
+            f"Peak memory {result['peak_memory_mb']} MB. The command takes {result['times_network_alone']} times "
+            f"as long as the network alone, and {result['times_read_alone']} times as long as reading. "
+            f"{result['stage_share_outside_network']:.0%} of the stages' time is outside the networks.",
             table(["stage", "seconds, summed over threads"], list(result["stages_s"].items())),
+            *([describe_peer(result["peer"])] if "peer" in result else []),
         ]
     )
 

@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import say, table
+from hullwatch.cli.console import say
 from hullwatch.errors import needs_extra
+from hullwatch.text import table
 
 app = typer.Typer()
 
@@ -60,7 +61,7 @@ def export_command(
             *map(graph.accuracy.get, figures),
             "passed" if bundle.passes_gate(graph) else "failed",
         ]
-        for graph in bundle.graphs
+        for graph in bundle.segmenters
     ]
     print(table(["graph", "MB", *(name.replace("_", " ") for name in figures), "gate"], rows))
     say(f"wrote {output}")

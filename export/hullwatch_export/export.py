@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from onnx import ModelProto
 
-from hullwatch.bundle import GATE, WEIGHTS, Bundle, Graph, load_bundle, sha256
+from hullwatch.bundle import GATE, SCREEN, WEIGHTS, Bundle, Graph, load_bundle, sha256
 from hullwatch.cli.console import progress
 from hullwatch.errors import InferenceError, InputError
 from hullwatch.labels import Sample
-from hullwatch.selfcheck import write_int8_answer, write_self_check
+from hullwatch.selfcheck import INT8_MAPS, write_answer, write_self_check
 from hullwatch_export.balance import balance
 from hullwatch_export.folder import bundle_folder
 from hullwatch_export.fp16 import to_fp16, unsafe_nodes
@@ -29,6 +29,7 @@ from hullwatch_export.graph import Index, infer
 from hullwatch_export.int8 import Scheme, convolutions, to_int8
 from hullwatch_export.ranges import measure_ranges
 from hullwatch_export.samples import calibration_tiles, extreme_tiles, thin_out, tile_size
+from hullwatch_export.screen import add_screen
 from hullwatch_export.simulate import Simulation
 from hullwatch_export.trace import shuffle_last, trace
 from hullwatch_export.tune import Tuner
@@ -75,9 +76,11 @@ def export(
         fp32 = balance(fp32, measure_ranges(fp32, real))
         job.add_fp32(fp32, model, real)
         job.add_lower_precisions(fp32, real, float_layers)
-        for graph in job.bundle.graphs:
+        for graph in job.bundle.segmenters:
             if not job.bundle.passes_gate(graph):
                 log.warning("%s fails the precision gate, so `auto` will not take it", graph.file)
+        if model.screen:
+            job.bundle, job.notes[f"{SCREEN}.onnx"] = add_screen(job.bundle, model, real, samples)
         record = {
             "versions": {name: version(name) for name in ("hullwatch", "torch", "onnx", "onnxruntime")},
             "data": [part.dataset.root.resolve().name for part in parts],
@@ -130,7 +133,7 @@ class _Export:
     def _add_int8(self, model: ModelProto, target: str, notes: dict[str, Any]) -> bool:
         """Only a graph that passes the gate keeps its own answer to the self-check; any other must give FP32's."""
         files = self.bundle.files
-        answer = write_int8_answer(self.bundle, target, Simulation(model, "int8").run)
+        answer = write_answer(self.bundle, f"{INT8_MAPS}{target}.png", Simulation(model, "int8").run)
         self.bundle = dataclasses.replace(self.bundle, files={**files, **answer})
         if self._add(model, write_graph(self.bundle, model, "int8", target), notes):
             return True

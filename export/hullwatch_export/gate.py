@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnx import ModelProto
 
 from hullwatch.backends import Backend, BackendOptions, open_backend
-from hullwatch.bundle import Bundle, Graph, sha256
+from hullwatch.bundle import SEGMENT, Bundle, Graph, sha256
 from hullwatch.cli.console import progress
 from hullwatch.detector import Detector
 from hullwatch.errors import InferenceError, UnavailableError
@@ -33,17 +33,18 @@ class Measured:
     notes: dict[str, Any]
 
 
-def write_graph(bundle: Bundle, model: ModelProto, precision: str, target: str) -> Graph:
+def write_graph(bundle: Bundle, model: ModelProto, precision: str, target: str, role: str = SEGMENT) -> Graph:
     """Lint the graph, and save it in the bundle's folder."""
     file = f"{precision}.onnx" if target == "any" else f"{precision}-{target}.onnx"
+    file = file if role == SEGMENT else f"{role}.onnx"
     if findings := lint(model, target):
         listed = "; ".join(map(str, findings[:SHOWN_FINDINGS]))
         raise InferenceError(f"{file} of {bundle.name} fails the graph lint in {len(findings)} places: {listed}")
     (bundle.root / file).write_bytes(model.SerializeToString())
-    return Graph(file, sha256(bundle.root / file), precision, target)
+    return Graph(file, sha256(bundle.root / file), precision, target, role)
 
 
-def cpu_backends(bundle: Bundle, graph: Graph) -> Iterator[Backend]:
+def cpu_backends(bundle: Bundle, graph: Graph) -> Generator[Backend, None, None]:
     """The graph on each CPU backend that this machine has, fastest first."""
     alone = dataclasses.replace(bundle, graphs=(dataclasses.replace(graph, target="cpu"),))
     for name in CPU_BACKENDS:

@@ -28,15 +28,14 @@ class _QuantisedMaps(torch.nn.Module):
         return self.model.quantised_maps(tiles)
 
 
-def trace(model: Segmenter, tiling: Tiling) -> ModelProto:
+def trace(model: Segmenter, tiling: Tiling, in_cells: bool = False) -> ModelProto:
     """`Segmenter.quantised_maps` as a simplified graph, for any batch and, unless the tiling is fixed, any size."""
     graph, _ = onnxsim.simplify(_export(model, tiling))
     height, width = (tiling.window, tiling.window) if tiling.fixed else ("H", "W")
     graph.graph.name = model.name
     graph.graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ("N", height, width, 3)))
-    graph.graph.output[0].CopyFrom(
-        helper.make_tensor_value_info(OUTPUT, TensorProto.UINT8, ("N", model.maps, height, width))
-    )
+    sides = ("rows", "columns") if in_cells else (height, width)
+    graph.graph.output[0].CopyFrom(helper.make_tensor_value_info(OUTPUT, TensorProto.UINT8, ("N", model.maps, *sides)))
     return _fold_deviation(_named(_cast_first(graph)))
 
 

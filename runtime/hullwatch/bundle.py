@@ -18,6 +18,8 @@ MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 SHIPPED = Path(__file__).parent / "models"
 DEFAULT_MODEL = "separable-unet-edge"
+SEGMENT, SCREEN = "segment", "screen"  # the roles of graphs
+SCREEN_KEEPS = 0.995  # of the ships found without it, and of the small ones, or the screen is not used
 GATE = 0.01  # the F1 and the recall that a faster precision may lose against FP32
 
 
@@ -58,9 +60,10 @@ class Thresholds:
     score: float = 0.5
     min_area_px: int = 3
     score_weights: tuple[float, ...] = ()
+    screen: float = 0.0  # the model examines the cells to which the screen gives this much
 
     def __post_init__(self) -> None:
-        if not (0 < self.hull <= 1 and 0 < self.core <= 1 and 0 <= self.score <= 1):
+        if not (0 < self.hull <= 1 and 0 < self.core <= 1 and 0 <= self.score <= 1 and 0 <= self.screen <= 1):
             raise ValueError("thresholds must lie between 0 and 1")
         if len(self.score_weights) not in (0, 4):
             raise ValueError("score_weights must be a bias and three slopes")
@@ -69,13 +72,13 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Graph:
-    """An ONNX file: `tiles`, uint8 (N, H, W, 3), to `maps`, uint8 (N, maps, H, W)."""
+    """An ONNX file: `tiles`, uint8 (N, H, W, 3), to `maps`, uint8 (N, maps, H, W); a screen's are of cells."""
 
     file: str
     sha256: str
     precision: str  # fp32, fp16 or int8
     target: str  # any, cpu or tensorrt
-    role: str = "segment"
+    role: str = SEGMENT
     accuracy: Mapping[str, float] = field(default_factory=dict)  # per ship: f1, recall, precision, ...
 
 
@@ -98,6 +101,16 @@ class Bundle:
         """Changes with any file or setting of the model."""
         return hashlib.sha256(self._manifest().encode()).hexdigest()
 
+    @property
+    def segmenters(self) -> tuple[Graph, ...]:
+        """The model itself, in each precision."""
+        return tuple(graph for graph in self.graphs if graph.role == SEGMENT)
+
+    @property
+    def screens(self) -> bool:
+        """Whether it has a screen that was measured to keep the ships."""
+        return any(graph.role == SCREEN and self.passes_gate(graph) for graph in self.graphs)
+
     def path(self, file: str) -> Path:
         """A listed file, once it is known to be inside the folder and unchanged."""
         expected = {**self.files, **{graph.file: graph.sha256 for graph in self.graphs}}.get(file)
@@ -113,8 +126,10 @@ class Bundle:
         return path
 
     def passes_gate(self, graph: Graph) -> bool:
-        """Whether this graph was measured to find ships as well as FP32 does."""
-        reference = next((other for other in self.graphs if other.precision == "fp32"), graph)
+        """Whether this graph was measured to find ships as well as FP32 does, or as a screen, to keep them."""
+        if graph.role == SCREEN:
+            return all(graph.accuracy.get(key, 0) >= SCREEN_KEEPS for key in ("kept", "small_kept"))
+        reference = next((other for other in self.segmenters if other.precision == "fp32"), graph)
         return graph.precision == "fp32" or all(
             key in graph.accuracy
             and key in reference.accuracy
@@ -122,11 +137,11 @@ class Bundle:
             for key in ("f1", "recall")
         )
 
-    def graph(self, target: str, precision: str, fastest_first: tuple[str, ...]) -> Graph:
+    def graph(self, target: str, precision: str, fastest_first: tuple[str, ...], role: str = SEGMENT) -> Graph:
         """The graph that `target` should run. `auto` takes the first of `fastest_first` that passes the gate."""
         if not self.graphs:
             raise InputError(f"{self.root} is a training run; `hullwatch export` it, or use --backend torch")
-        offered = {g.precision: g for g in self.graphs if g.role == "segment" and g.target in (target, "any")}
+        offered = {g.precision: g for g in self.graphs if g.role == role and g.target in (target, "any")}
         for name in fastest_first if precision == "auto" else (precision,):
             if name in offered and (precision != "auto" or self.passes_gate(offered[name])):
                 return offered[name]

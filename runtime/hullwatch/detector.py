@@ -11,13 +11,13 @@ from datetime import datetime
 from pathlib import Path
 
 from hullwatch.backends import Backend, BackendOptions, open_backend
-from hullwatch.bundle import Bundle, load_bundle
+from hullwatch.bundle import SCREEN, Bundle, load_bundle
 from hullwatch.errors import HullwatchError, InputError
 from hullwatch.inputs import Source, expand
 from hullwatch.pipeline import Pipeline, Stopwatch
 from hullwatch.results import Detection, Failure
 from hullwatch.scenes.video import is_video
-from hullwatch.selfcheck import self_check
+from hullwatch.selfcheck import check_screen, self_check
 from hullwatch.ships.measure import measure
 from hullwatch.sweep import Brief, Findings, Sweep
 from hullwatch.tiles import with_tile
@@ -30,7 +30,7 @@ class Detector:
     """A loaded, self-checked model. Keep one for many scenes; close it, or use it in a `with` block.
 
     `model` is a shipped model's name, a bundle or a run. The keywords are the options of `hullwatch detect`;
-    `backend` may also be an open `Backend`, which stays the caller's to close.
+    `backend` may also be an open `Backend`, which stays the caller's to close, and so may `screen`.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class Detector:
         aoi: str | Path | None = None,
         land: str | Path | None = None,
         ais: str | Path | None = None,
+        screen: bool | Backend = True,
     ) -> None:
         self.bundle = model if isinstance(model, Bundle) else load_bundle(model)
         self.tiling = with_tile(self.bundle.tiling, tile)
@@ -62,11 +63,15 @@ class Detector:
                 from hullwatch.ais import AisLog
 
                 self._ais = owned.enter_context(AisLog(Path(ais)))
+            self.screen = None if isinstance(screen, bool) else screen
             if isinstance(backend, str):
                 options = BackendOptions(precision, _path(engine), self.tiling.window)
                 backend = owned.enter_context(open_backend(self.bundle, backend, options))
                 if self.bundle.graphs:
                     self_check(self.bundle, backend)
+                # The screen was measured at the model's own threshold, and may not pass what a lower one is to find.
+                if screen is True and backend.screens and self.threshold >= self.bundle.thresholds.score:
+                    self.screen = open_screen(self.bundle, backend.name, owned)
             self.backend, self._owned = backend, owned.pop_all()
         self.model_record = {
             "name": self.bundle.name,
@@ -159,7 +164,7 @@ class Detector:
         progress: Progress | None = None,
     ) -> Generator[Sweep, None, None]:
         sweeps = (Sweep(input, brief) for input in expand(sources, names, fps))
-        return Pipeline(self.backend, self.stopwatch).run(sweeps, progress)
+        return Pipeline(self.backend, self.screen, self.stopwatch).run(sweeps, progress)
 
     def _locate(self, sweep: Sweep, bands: Sequence[int] | None) -> Detection:
         with self.stopwatch.stage("measure"):
@@ -170,6 +175,15 @@ class Detector:
             return detection
         with self.stopwatch.stage("ais"):
             return self._ais.match(detection)
+
+
+def open_screen(bundle: Bundle, backend: str, owner: ExitStack) -> Backend | None:
+    """The bundle's screen, self-checked, if it has one that keeps the ships."""
+    if not bundle.screens:
+        return None
+    screen = owner.enter_context(open_backend(bundle, backend, BackendOptions(role=SCREEN)))
+    check_screen(bundle, screen)
+    return screen
 
 
 def _findings(sweep: Sweep) -> Findings:

@@ -11,16 +11,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from hullwatch.backends import BUILT_IN, open_backend
+from hullwatch.backends import BUILT_IN
 from hullwatch.bundle import Bundle, load_bundle
 from hullwatch.cache import cache_folder
+from hullwatch.detector import Detector
 from hullwatch.engines import jetson, store
 from hullwatch.engines.device import device_class
 from hullwatch.engines.gpu import Gpu, find_gpu, gpu_is_fitted
 from hullwatch.engines.library import FULL, RTX, library_for, load_library
 from hullwatch.errors import HullwatchError, UnavailableError
 from hullwatch.hardware import cpu_name
-from hullwatch.selfcheck import self_check
 
 DRIVER_VERSION = Path("/proc/driver/nvidia/version")
 
@@ -106,8 +106,8 @@ def _backend_checks(bundle: Bundle) -> Iterator[Check]:
     chosen: Check | None = None  # `auto` stops at the first backend that is here, working or not
     for name in BUILT_IN if bundle.graphs else ["torch"]:
         try:
-            with open_backend(bundle, name) as backend:
-                self_check(bundle, backend)
+            with Detector(bundle, backend=name) as detector:  # which runs the self-checks
+                backend = detector.backend
                 detail = f"{backend.precision} on {backend.device}, passed the self-check"
             check = Check(f"backend {name}", "ok", detail)
         except HullwatchError as error:

@@ -6,6 +6,7 @@ between them, so memory follows the tile. It runs on across scenes, so a folder 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import time
@@ -19,6 +20,9 @@ import numpy as np
 
 from hullwatch.backends import Backend
 from hullwatch.errors import HullwatchError, InferenceError
+from hullwatch.geometry import Window
+from hullwatch.screening import run_patches
+from hullwatch.ships.split import level
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
 from hullwatch.tiles import Tile
@@ -49,8 +53,8 @@ class _Queued(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, backend: Backend, stopwatch: Stopwatch) -> None:
-        self.backend, self.stopwatch = backend, stopwatch
+    def __init__(self, backend: Backend, screen: Backend | None, stopwatch: Stopwatch) -> None:
+        self.backend, self.screen, self.stopwatch = backend, screen, stopwatch
 
     def run(self, sweeps: Iterable[Sweep], progress: Callable[[float], None] | None) -> Generator[Sweep, None, None]:
         """Each sweep once it is done or has failed, in order."""
@@ -97,21 +101,48 @@ class Pipeline:
         tiles = {place: read.rgb for place, read in enumerate(reads) if read.rgb is not None}
         if not tiles:
             return found
-        with self.stopwatch.stage("network"):
-            first, *rest = tiles.values()
-            batch = self.backend.run(np.stack([first, *rest]) if rest else first[None])
+        first, *rest = tiles.values()
+        batch = np.stack([first, *rest]) if rest else first[None]
+        if self.screen is None:
+            for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
+                seen, kept = reads[place].tile
+                found[place] = self._outline(sweep, reads[place], [(kept, maps[(slice(None), *kept.within(seen))])])
+        else:
+            for (place, rgb), cells in zip(tiles.items(), self._run(self.screen, "screen", sweep, batch), strict=True):
+                found[place] = self._outline(sweep, reads[place], self._patches(sweep, reads[place].tile, rgb, cells))
+        return found
+
+    def _patches(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> list[tuple[Window, np.ndarray]]:
+        def run(patch: Window) -> np.ndarray:
+            return self._run(self.backend, "network", sweep, rgb[patch.within(tile.seen)][None])[0]
+
+        passed = (cells[0] >= level(sweep.thresholds.screen)).view(np.uint8)
+        return run_patches(run, passed, *tile, sweep.tiling, level(sweep.thresholds.hull))
+
+    def _run(self, backend: Backend, stage: str, sweep: Sweep, tiles: np.ndarray) -> np.ndarray:
+        with self.stopwatch.stage(stage):
+            maps = backend.run(np.ascontiguousarray(tiles))
+        if not maps.min():
+            raise InferenceError(
+                f"{sweep.input.name}: the {backend.name} backend gave NaN at {backend.precision}, so the scene was not "
+                f"examined; try {'--precision fp32' if backend is self.backend else '--no-screen'}"
+            )
+        return maps
+
+    def _outline(self, sweep: Sweep, read: TileRead, parts: list[tuple[Window, np.ndarray]]) -> TileShips:
+        """From the maps of the parts of a tile that were examined."""
+        kept, found = read.tile.kept, TileShips()
         with self.stopwatch.stage("outline"):
-            if not batch.min():
-                raise InferenceError(
-                    f"{sweep.input.name}: the {self.backend.name} backend gave NaN at {self.backend.precision}, so "
-                    "the scene was not examined; try --precision fp32"
-                )
-            for place, maps in zip(tiles, batch, strict=True):
-                tile, _, valid = reads[place]
-                kept = maps[(slice(None), *tile.kept.within(tile.seen))]
-                found[place] = outline_tile(
-                    kept if valid is None else kept * valid, tile.kept, sweep.window, sweep.thresholds
-                )
+            if parts:
+                window, maps = parts[0]
+                if len(parts) > 1:  # two may touch
+                    window = functools.reduce(Window.union, (part for part, _ in parts))
+                    maps = np.zeros((len(maps), window.height, window.width), np.uint8)
+                    for part, own in parts:
+                        maps[(slice(None), *part.within(window))] = own
+                maps = maps if read.valid is None else maps * read.valid[window.within(kept)]
+                found = outline_tile(maps, window, kept, sweep.window, sweep.thresholds)
+            found.screened_px = read.pixels_in(kept) - sum(read.pixels_in(part) for part, _ in parts)
         return found
 
     def _stitch(self, queued: _Queued) -> None:
@@ -124,4 +155,4 @@ class Pipeline:
             return
         with self.stopwatch.stage("stitch"):
             for tile, ships in zip(queued.tiles, found, strict=True):
-                queued.sweep.stitcher.add(tile.kept, ships)
+                queued.sweep.add(tile, ships)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
@@ -15,6 +15,7 @@ from hullwatch.ships.split import HULL, level
 
 TILE, MAPS = "self-check-tile.png", "self-check-maps.png"
 INT8_MAPS = "self-check-maps-int8-"
+SCREEN_MAPS = "self-check-screen.png"
 SIZE_PX = 256
 FAR = 96  # levels of a map. INT8 moves a few pixels on hulls' edges this far; a fault moves whole hulls
 FAR_SHARE = 0.1  # of the pixels on ships
@@ -30,23 +31,38 @@ def write_self_check(root: Path, tiling: Tiling, run: Callable[[np.ndarray], np.
     return _write(root / TILE, rgb[..., ::-1]) | _write(root / MAPS, np.vstack(list(run(rgb[None])[0])))
 
 
-def write_int8_answer(bundle: Bundle, target: str, run: Callable[[np.ndarray], np.ndarray]) -> dict[str, str]:
-    """Record an INT8 graph's own maps. The drawn tile may be unlike all that it was calibrated on."""
+def write_answer(bundle: Bundle, name: str, run: Callable[[np.ndarray], np.ndarray]) -> dict[str, str]:
+    """Record a screen's maps, or an INT8 graph's own: the drawn tile may be unlike all that it was calibrated on."""
     maps = run(_read(bundle, TILE, cv2.IMREAD_COLOR_RGB)[None])[0]
-    return _write(bundle.root / f"{INT8_MAPS}{target}.png", np.vstack(list(maps)))
+    return _write(bundle.root / name, np.vstack(list(maps)))
 
 
 def self_check(bundle: Bundle, backend: Backend) -> None:
     """Raise `InferenceError` unless the backend gives FP32's maps, or in INT8 those of an INT8 graph."""
-    rgb = _read(bundle, TILE, cv2.IMREAD_COLOR_RGB)
-    maps, fault = backend.run(rgb[None]), None
-    for name in [*(name for name in bundle.files if name.startswith(INT8_MAPS) and backend.precision == "int8"), MAPS]:
-        if not (fault := _fault(maps, _read(bundle, name, cv2.IMREAD_GRAYSCALE).reshape(1, -1, *rgb.shape[:2]))):
-            return
-    raise InferenceError(
-        f"the {backend.name} backend at {backend.precision} failed the self-check of {bundle.name}: {fault}. "
-        "Try --precision fp32 or another --backend"
-    )
+    own = [name for name in bundle.files if name.startswith(INT8_MAPS) and backend.precision == "int8"]
+    if fault := _compare(bundle, backend, [*own, MAPS], bundle.maps):
+        raise InferenceError(
+            f"the {backend.name} backend at {backend.precision} failed the self-check of {bundle.name}: {fault}. "
+            "Try --precision fp32 or another --backend"
+        )
+
+
+def check_screen(bundle: Bundle, screen: Backend) -> None:
+    if fault := _compare(bundle, screen, [SCREEN_MAPS], 1):
+        raise InferenceError(
+            f"the screen of {bundle.name} failed its self-check on the {screen.name} backend: {fault}. "
+            "Try --no-screen or another --backend"
+        )
+
+
+def _compare(bundle: Bundle, backend: Backend, answers: Sequence[str], count: int) -> str | None:
+    """None if any of the answers fits, or else what is wrong with the last."""
+    maps, fault = backend.run(_read(bundle, TILE, cv2.IMREAD_COLOR_RGB)[None]), None
+    for name in answers:
+        stacked = _read(bundle, name, cv2.IMREAD_GRAYSCALE)
+        if not (fault := _fault(maps, stacked.reshape(1, count, -1, stacked.shape[1]))):
+            break
+    return fault
 
 
 def _write(path: Path, image: np.ndarray) -> dict[str, str]:

@@ -15,7 +15,7 @@ from hullwatch.results import Detection, Failure
 _M_ARENA_MAX = -8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     model: str | None = None
     backend: str = "auto"
@@ -30,6 +30,7 @@ class Settings:
     gsd: float | None = None
     time: datetime | None = None
     fps: float = DEFAULT_FPS
+    screen: bool = True
 
     @property
     def files(self) -> list[Path]:
@@ -38,7 +39,7 @@ class Settings:
 
     def open(self) -> Detector:
         _spare_address_space()
-        keywords = ("backend", "precision", "engine", "tile", "threshold", "aoi", "land", "ais")
+        keywords = ("backend", "precision", "engine", "tile", "threshold", "aoi", "land", "ais", "screen")
         return Detector(self.model, **{name: getattr(self, name) for name in keywords})
 
     def run(

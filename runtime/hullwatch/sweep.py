@@ -23,7 +23,7 @@ from hullwatch.results import AREA_NOT_APPLIED, SceneRecord
 from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.ships.split import Hull
-from hullwatch.ships.stitch import Stitcher
+from hullwatch.ships.stitch import Stitcher, TileShips
 from hullwatch.tiles import Grid, Tile
 
 if TYPE_CHECKING:
@@ -65,14 +65,22 @@ class Findings:
 class TileRead(NamedTuple):
     tile: Tile
     rgb: np.ndarray | None  # None where there is nothing to examine
-    valid: np.ndarray | None  # of the kept part
+    valid: np.ndarray | None = None  # of the kept part
+    counted: np.ndarray | None = None  # of the kept part: what is valid and in the area of interest
+
+    def pixels_in(self, part: Window) -> int:
+        """How many of its pixels count as examined."""
+        if self.counted is None:
+            return part.area
+        return int(np.count_nonzero(self.counted[part.within(self.tile.kept)]))
 
 
 class Sweep:
-    """The pipeline calls `open`, `read` for each tile and `close`, and fills `stitcher` or sets `error`."""
+    """The pipeline calls `open`, `read` for each tile and `close`, and `add`s each tile's ships or sets `error`."""
 
     def __init__(self, input: Input, brief: Brief) -> None:
-        self.input, self._brief, self.thresholds = input, brief, brief.bundle.thresholds
+        self.input, self._brief = input, brief
+        self.thresholds, self.tiling = brief.bundle.thresholds, brief.bundle.tiling
         self.error: HullwatchError | None = None
         self._scene: Scene | None = None
         self._region: Region | None = None
@@ -94,22 +102,28 @@ class Sweep:
     def read(self, tile: Tile) -> TileRead:
         if self._region is not None and not self._region.reaches(tile.kept):
             self._pixels["masked"] += tile.kept.area
-            return TileRead(tile, None, None)
+            return TileRead(tile, None)
         inside = tile.seen.intersection(self.window)
         pixels = self._seen.read(inside)
         valid = None if pixels.valid is None else pixels.valid[tile.kept.within(inside)]
         with_data = examined = tile.kept.area if valid is None else int(np.count_nonzero(valid))
+        counted = valid
         if self._region is not None:
             wanted = self._region.mask(tile.kept)
-            examined = int(np.count_nonzero(wanted if valid is None else wanted & valid))
+            counted = wanted if valid is None else wanted & valid
+            examined = int(np.count_nonzero(counted))
         self._pixels.update(examined=examined, nodata=tile.kept.area - with_data, masked=with_data - examined)
         if not with_data:
-            return TileRead(tile, None, None)
+            return TileRead(tile, None)
         if inside == tile.seen:
-            return TileRead(tile, pixels.rgb, valid)
+            return TileRead(tile, pixels.rgb, valid, counted)
         padded = np.zeros((tile.seen.height, tile.seen.width, 3), np.uint8)  # black, as beyond a training image
         padded[inside.within(tile.seen)] = pixels.rgb
-        return TileRead(tile, padded, valid)
+        return TileRead(tile, padded, valid, counted)
+
+    def add(self, tile: Tile, found: TileShips) -> None:
+        self._pixels.update(examined=-found.screened_px, screened=found.screened_px)
+        self.stitcher.add(tile.kept, found)
 
     def close(self) -> None:
         if self._scene is not None:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 
@@ -8,7 +9,17 @@ import rasterio
 
 from hullwatch import Detector, HullwatchError
 from hullwatch.demo import draw_harbour
+from hullwatch.evaluation.matching import outline_iou
+from hullwatch.labels import load_dataset
+from hullwatch.outputs import FORMATS
+from hullwatch_bench.mosaic import open_sea_from
+from hullwatch_bench.peer.accuracy import lay_out
 from hullwatch_bench.process import time_command
+from hullwatch_bench.scene import describe
+from hullwatch_bench.wide import STORAGE
+from hullwatch_train.data import load_parts
+from hullwatch_train.recipe import load_recipe
+from small_runs import write_chips
 
 
 def test_a_mosaic_of_tiles_is_laid_detected_and_reported(cli, tmp_path):
@@ -22,7 +33,39 @@ def test_a_mosaic_of_tiles_is_laid_detected_and_reported(cli, tmp_path):
     with Detector() as detector:
         assert result["ships"] == len(detector.detect(tmp_path / "m.tif"))
     assert result["mpx_per_s"] == pytest.approx(0.36 / result["seconds"], abs=0.01)
-    assert set(result["stages_s"]) == {"load", "read", "network", "outline", "stitch", "measure", "write"}
+    assert set(result["stages_s"]) == {"load", "read", "screen", "network", "outline", "stitch", "measure", "write"}
+
+
+def test_open_sea_has_a_whole_ship_in_one_square_of_fifty(tmp_path):
+    write_chips(tmp_path, 768, train=[], val=range(3))
+    bright = [bool((square > 150).any()) for square in itertools.islice(open_sea_from([tmp_path]), 150)]
+    assert np.flatnonzero(bright).tolist() == [0, 50, 100]
+
+
+def test_the_peers_time_is_set_against_the_whole_command(cli, tmp_path, monkeypatch):
+    answer = {"tiles": 1, "tiles_per_s": {"OpenVINO, int8, latency": 0.1}, "runs_s": [30, 10, 20]}
+    stand_in = tmp_path / "python"
+    stand_in.write_text(f"#!/bin/sh\necho \"$3 $YOLO_OFFLINE\" >> {tmp_path}/asked\necho '{json.dumps(answer)}'\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("HULLWATCH_PEER_PYTHON", str(stand_in))
+    result = json.loads(cli("bench", "scene", "--mpx", 0.2, "--runs", 1, "--peer", "--json").out)
+    assert result["peer"]["strict_ratio"] == pytest.approx(20 / result["seconds"], rel=0.01)
+    assert (tmp_path / "asked").read_text().splitlines() == ["build 1", "network 1", "detect 1"]
+    assert "strict: its network alone on 1 tiles" in describe(result)
+
+
+def test_the_peer_is_given_each_ships_rectangle(tmp_path):
+    parts = load_parts(write_chips(tmp_path / "data", 64, train=range(20), val=[20]), load_recipe("edge"))
+    laid = load_dataset(lay_out(parts, tmp_path / "peer").parent)
+    assert (len(laid.train), len(laid.val)) == (len(parts.train), len(parts.held))
+    given = {sample.image.resolve(): sample.labels[0].points for sample in laid.train}
+    assert all(outline_iou(given[s.image.resolve()], s.labels[0].points) > 0.99 for s in parts.train)
+
+
+def test_wide_times_every_format_and_way_of_storing(cli, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), draw_harbour(320, 320).rgb[..., ::-1])
+    rows = json.loads(cli("bench", "wide", tmp_path, "--mpx", 0.1, "--json").out)
+    assert {row["job"] for row in rows} >= {*(f"to {name}" for name in FORMATS), *STORAGE, "the chips as a video"}
 
 
 def test_peak_memory_is_the_commands_own():

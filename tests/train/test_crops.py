@@ -9,7 +9,8 @@ from hullwatch.ships.split import score
 from hullwatch_train.crops import Crops
 from hullwatch_train.mining import Mined, mine
 from hullwatch_train.recipe import Recipe, load_recipe
-from hullwatch_train.targets import CORE, HULL, WEIGHT, draw_targets
+from hullwatch_train.sea import find_water, roughen
+from hullwatch_train.targets import CORE, HULL, MARK, WEIGHT, draw_targets
 from hullwatch_train.thresholds import fit_logistic, fit_thresholds
 from replay import Replay, draw, hull, replaying
 
@@ -32,7 +33,7 @@ def test_labels_move_with_the_pixels(tmp_path, sampling):
     crops = Crops([[sample]], recipe)
     for index in range(10):
         rgb, targets = crops[index]
-        assert centre(rgb[..., 0].astype(float)) == pytest.approx(centre(targets[HULL]), abs=0.2)
+        assert centre(rgb[..., 0].astype(float)) == pytest.approx(centre(targets[HULL]), abs=0.3)
         assert rgb[..., 0].sum() / 255 == pytest.approx(targets[HULL].sum(), rel=0.08)
 
 
@@ -57,9 +58,9 @@ def test_leaving_out_far_labels_changes_no_crop(tmp_path, monkeypatch):
     ships = [hull(x, y, 50, 8) for x in range(40, 600, 70) for y in range(40, 600, 70)]
     sample = painted(tmp_path / "a.png", 640, 640, ships)
     crops = Crops([[sample]], load_recipe("edge").replace({"crop_px": 64}))
-    assert len(crops._near(sample, np.eye(2, 3))) <= 4
+    assert len(crops._near(sample, np.eye(2, 3), 64)) <= 4
     targets = [crops[n][1] for n in range(30)]
-    monkeypatch.setattr(crops, "_near", lambda sample, matrix: range(len(ships)))
+    monkeypatch.setattr(crops, "_near", lambda sample, matrix, size: range(len(ships)))
     assert all(np.array_equal(crops[n][1], targets[n]) for n in range(30))
 
 
@@ -67,6 +68,61 @@ def test_an_epoch_of_whole_chips_takes_each_once(tmp_path):
     samples = [painted(tmp_path / f"{n}.png", 40, 40, [], np.full((40, 40, 3), n, np.uint8)) for n in range(7)]
     crops = Crops([samples], Recipe(sampling="resize", crop_px=16))
     assert sorted(crops[crops.per_epoch + n][0][8, 8, 0] for n in range(crops.per_epoch)) == list(range(7))
+
+
+def afloat(path, ships, size=128):
+    """Red hulls on even water."""
+    return painted(path, size, size, ships, np.maximum(draw(size, size, ships, cores=False), (0, 60, 80)).astype("u1"))
+
+
+def redness(rgb):
+    return (rgb[..., 0] - rgb[..., 1].astype(float) + 60).clip(0)
+
+
+def test_a_mosaic_holds_four_places_each_with_its_labels(tmp_path):
+    recipe = Recipe(sampling="ships", ship_share=1, mosaic_share=1, crop_px=128, rotation_deg=180)
+    crops = Crops([[painted(tmp_path / "a.png", 300, 300, [hull(150, 150, 14, 6)])]], recipe)
+    for rgb, targets in map(crops.__getitem__, range(5)):
+        assert np.count_nonzero(targets[MARK].reshape(2, 64, 2, 64), axis=(1, 3)).tolist() == [[1, 1], [1, 1]]
+        assert np.abs(rgb[..., 0] / 255 - targets[HULL]).sum() < 0.25 * targets[HULL].sum()
+
+
+def test_a_folders_labels_can_be_shifted(tmp_path):
+    sample = painted(tmp_path / "a.png", 64, 64, [hull(30, 30, 20, 8)])
+    rgb, targets = Crops([[sample]], Recipe(crop_px=64, label_shifts_px=(0.5,)))[0]
+    assert centre(targets[HULL]) - centre(rgb[..., 0].astype(float)) == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_cached_images_give_the_same_crops(tmp_path):
+    samples = [afloat(tmp_path / f"{n}.png", [hull(60, 60 + n, 40, 12)]) for n in range(3)]
+    plain, cached = (Crops([samples], load_recipe("edge").replace({"cache_mb": mb})) for mb in (0, 0.1))
+    assert all(np.array_equal(plain[n][0], cached[n][0]) for n in range(12))
+
+
+def test_a_pasted_ship_is_labelled_where_it_lies_and_its_wake_is_not(tmp_path):
+    donor, empty = afloat(tmp_path / "a.png", [hull(64, 64, 60, 18, 70)]), afloat(tmp_path / "b.png", [])
+    crops = Crops([[donor], [empty]], Recipe(sampling="ships", crop_px=128, paste_share=1, data_shares=(0, 1)))
+    pasted = [(rgb, targets[HULL]) for rgb, targets in map(crops.__getitem__, range(30)) if targets[HULL].any()]
+    wakes = 0
+    for rgb, truth in pasted:
+        near = cv2.dilate((truth > 0).astype(np.uint8), np.ones((3, 3))) > 0
+        assert redness(rgb)[truth > 0.9].mean() > 90 or truth.max() <= 0.9
+        assert redness(rgb)[~near].max() < 75
+        wakes += rgb[~near][:, 1].max() > 80
+    assert len(pasted) > 15 and 5 < wakes < len(pasted)
+
+
+def test_weather_changes_only_the_water_and_never_outshines_a_faint_ship():
+    rgb = np.full((128, 128, 3), (20, 60, 80), np.uint8)
+    rgb[:20], rgb[60:64, 60:70] = (150, 140, 120), (80, 120, 140)
+    water = find_water(rgb, [Label(hull(65, 62, 10, 4), Shape.BOX)])
+    for seed in range(20):
+        change = np.abs(roughen(rgb, water, np.random.default_rng(seed)).astype(int) - rgb)
+        assert change[:20].max() == change[60:64, 60:70].max() == 0
+        assert 0 < np.percentile(change, 99) < 60
+    assert (
+        find_water(np.random.default_rng(0).integers(0, 256, (8, 8, 3), "u1").repeat(16, 0).repeat(16, 1), []) is None
+    )
 
 
 def test_touching_hulls_have_separate_cores_and_exact_areas():

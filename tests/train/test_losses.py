@@ -1,10 +1,21 @@
-from math import cos, log, pi
+from math import cos, exp, log, pi
 
 import pytest
 import torch
 from torchvision.ops import sigmoid_focal_loss
 
-from hullwatch_train.losses import bce_dice_focal, cross_entropy, dice, focal, hull_core, recipe_loss
+from hullwatch_train.losses import (
+    bce_dice_focal,
+    by_cell,
+    cross_entropy,
+    dice,
+    focal,
+    hull_core,
+    peaks,
+    recipe_loss,
+    screening,
+)
+from hullwatch_train.muon import Muon, orthogonalised
 from hullwatch_train.optimise import learning_rate
 from hullwatch_train.recipe import Recipe, load_recipe
 
@@ -25,14 +36,19 @@ COMBINED = 0.5 * CROSS_ENTROPY + 0.3 * DICE + 0.2 * FOCAL
 RECIPES = ["mvsegnet", "separable-unet", "edge"]
 
 
+def cells(maps):
+    """Each pixel as a square of four by four."""
+    return maps.repeat_interleave(4, 2).repeat_interleave(4, 3)
+
+
 def targets(truth, weight):
-    return torch.cat([truth, truth, weight], dim=1)
+    return by_cell(cells(torch.cat([truth, truth, weight, truth * weight.sign() / 16], dim=1)))
 
 
 def loss_and_gradient(name, logits, truth, weight):
     recipe = load_recipe(name)
     logits = logits.repeat(1, recipe.maps, 1, 1).requires_grad_()
-    loss = recipe_loss([logits], targets(truth, weight), recipe)
+    loss = recipe_loss([cells(logits)], targets(truth, weight), recipe)
     return loss.item(), torch.autograd.grad(loss, logits)[0]
 
 
@@ -63,7 +79,7 @@ def test_hull_core_equals_its_value_by_hand():
 @pytest.mark.parametrize(("place", "share"), [(0, 1), (1, 0.5), (2, 0.25), (3, 0.125)])
 def test_deep_supervision_halves_with_each_head_and_weighs_pixels_alike(place, share):
     heads = [LOGITS if n == place else 80 * TRUTH - 40 for n in range(4)]
-    loss = recipe_loss(heads, targets(TRUTH, crops([3, 1], [0.5, 1])), load_recipe("mvsegnet"))
+    loss = recipe_loss(list(map(cells, heads)), targets(TRUTH, crops([3, 1], [0.5, 1])), load_recipe("mvsegnet"))
     assert loss.item() == pytest.approx(share * COMBINED, rel=1e-4)
 
 
@@ -88,9 +104,65 @@ def test_the_largest_half_precision_logits_leave_the_loss_finite(name, logit, tr
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_unlabelled_pixels_teach_nothing(name):
-    _, gradient = loss_and_gradient(name, LOGITS, TRUTH, crops([1, 1], [1, 0]))
+    _, gradient = loss_and_gradient(name, LOGITS, crops([1, 0], [0, 0]), crops([1, 1], [1, 0]))
     assert (gradient[:, 0] != 0).flatten().tolist() == [True, True, True, False]
-    assert loss_and_gradient(name, LOGITS, TRUTH, 0 * EVEN)[0] == 0
+    assert loss_and_gradient(name, LOGITS, TRUTH, 0 * EVEN)[0] == pytest.approx(0, abs=1e-6)
+
+
+def water(side=64):
+    """Logits that are sure of open water, and targets that agree."""
+    maps = torch.zeros(1, 4, side, side)
+    maps[:, 2] = 1
+    return torch.full((1, 2, side, side), -20.0), maps
+
+
+@pytest.mark.parametrize("side", [1, 8])
+def test_a_false_speck_costs_by_its_peak_and_hardly_by_its_size(side):
+    logits, maps = water()
+    logits[..., 16 : 16 + side, 16 : 16 + side] = 2
+    peak = 2 + log(side**2) / 3
+    assert peaks(by_cell(logits), by_cell(maps)).item() == pytest.approx(log(1 + exp(peak)) / 4, rel=1e-4)
+
+
+@pytest.mark.parametrize(("col", "cost"), [(30, 0), (34, 0), (12, 2 * 9)])
+def test_a_ship_is_found_by_any_peak_near_its_mark(col, cost):
+    logits, maps = water()
+    logits.fill_(-10.6)
+    maps[0, 3, 30, 30] = 1
+    maps[0, 2, 22:40, 22:40] = 0  # a loose box
+    logits[..., 30, col] = 9
+    assert 4 * peaks(by_cell(logits), by_cell(maps)).item() == pytest.approx(cost, abs=0.1)
+
+
+def test_the_screen_learns_to_pass_labelled_ships_and_the_models_own_alarms():
+    logits, maps = water(96)
+    maps[0, (0, 1, 3), 8, 8] = 1
+    logits[..., 88, 88] = 3
+    screen = torch.zeros(1, 1, 6, 6, requires_grad=True)
+    (gradient,) = torch.autograd.grad(screening(screen, by_cell(logits), by_cell(maps)), screen)
+    assert (gradient[0, 0] < -1e-9).nonzero().tolist() == [[0, 0], [5, 5]]
+    assert gradient[0, 0, 0, 1].abs() < 1e-9 < gradient[0, 0, 3, 3]
+
+
+def test_by_cell_undoes_a_pixel_shuffle():
+    head = torch.randn(2, 32, 3, 5)
+    assert torch.equal(by_cell(torch.pixel_shuffle(head, 4)), head.view(2, 2, 16, 3, 5).permute(0, 1, 3, 4, 2))
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muon_steps_along_the_gradients_singular_vectors_alike(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    gradient = left @ torch.logspace(0, -1.5, 8).diag() @ right
+    values = left.T @ orthogonalised(gradient) @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.65 < values.diag().min() < values.diag().max() < 1.25
+
+    weight, bias = torch.zeros(shape, requires_grad=True), torch.zeros(3, requires_grad=True)
+    weight.grad, bias.grad = gradient.clone(), torch.tensor([5.0, -0.1, 0])
+    Muon([{"params": [weight], "orthogonal": True}, {"params": [bias], "orthogonal": False}], lr=1).step()
+    torch.testing.assert_close(weight, -0.2 * 40**0.5 * orthogonalised(gradient), atol=1e-3, rtol=0)
+    assert bias.tolist() == pytest.approx([-1, 1, 0], abs=1e-4)
 
 
 @pytest.mark.parametrize(

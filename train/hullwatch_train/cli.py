@@ -13,8 +13,9 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import printable, progress, say, table
+from hullwatch.cli.console import progress, say
 from hullwatch.errors import needs_extra
+from hullwatch.text import printable, table
 
 app = typer.Typer()
 INTERRUPTED = 130

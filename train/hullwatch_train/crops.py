@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,14 +13,15 @@ import torch
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.labels import Label, Sample, Shape
-from hullwatch.scenes import Scene, open_scene
 from hullwatch_train.augment import augment
+from hullwatch_train.images import Images
 from hullwatch_train.mining import Mined
+from hullwatch_train.paste import Fleet
 from hullwatch_train.recipe import Recipe
+from hullwatch_train.sea import find_water, roughen
 from hullwatch_train.targets import RIM_PX, draw_targets
 
-OPEN_SCENES = 8
-KEEP_OPEN_FROM_PX = 2_000_000  # below this, opening again is as cheap as remembering
+MOST_PASTED = 3
 SMALLEST_SHIP_PX = 5  # the ship that a crop is built around is not shrunk below this length
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
@@ -31,8 +31,12 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     def __init__(self, sources: Sequence[Sequence[Sample]], recipe: Recipe) -> None:
         self.recipe = recipe
-        self.samples = [sample for source in sources for sample in source]
-        self._open: OrderedDict[Path, Scene] = OrderedDict()
+        shifts = recipe.label_shifts_px or (0,) * len(sources)
+        if len(shifts) != len(sources):
+            raise InputError(f"label_shifts_px needs one number for each of the {len(sources)} data folders")
+        self.samples = [_shifted(s, by) for source, by in zip(sources, shifts, strict=True) for s in source]
+        self._images = Images(recipe.cache_mb)
+        self._fleet = Fleet(self.samples if recipe.paste_share else (), self._images.read)
         shares = recipe.data_shares or [math.sqrt(sum(len(s.labels) + 1 for s in source)) for source in sources]
         if len(shares) != len(sources) or not any(shares):
             raise InputError(f"data_shares needs one number for each of the {len(sources)} data folders, not all 0")
@@ -60,25 +64,39 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         return self.recipe.epoch_crops or len(self._pass)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        rng, size = np.random.default_rng([self.recipe.seed, 0, index]), self.recipe.crop_px
+        if self.recipe.sampling != "ships" or rng.random() >= self.recipe.mosaic_share:
+            return self._pane(index, size, rng)
+        # Four places for the cost of one: on open water, a crop has one thing to learn from.
+        rgb, maps = zip(*(self._pane(index, size // 2, rng) for _ in range(4)), strict=True)
+        return np.vstack([np.hstack(rgb[:2]), np.hstack(rgb[2:])]), np.block([list(maps[:2]), list(maps[2:])])
+
+    def _pane(self, index: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         recipe = self.recipe
-        rng = np.random.default_rng([recipe.seed, 0, index])
         sample, focus = self._choose(index, rng)
-        matrix = self._placement(sample, focus, rng)
+        matrix = self._placement(sample, focus, size, rng)
         taught = self._outlined.get(sample, sample.labels)
         labels = [
             Label(taught[n].points @ matrix[:, :2].T + matrix[:, 2], taught[n].shape)
-            for n in self._near(sample, matrix)
+            for n in self._near(sample, matrix, size)
         ]
-        return augment(self._warp(sample, matrix), recipe, rng), draw_targets(labels, recipe.crop_px)
+        rgb = self._warp(sample, matrix, size)
+        rough, pasted = rng.random(2) < (recipe.rough_share, recipe.paste_share)
+        if (rough or pasted) and (water := find_water(rgb, labels)):
+            rgb = roughen(rgb, water, rng) if rough else rgb
+            for _ in range(rng.integers(1, MOST_PASTED + 1) * pasted):
+                if ship := self._fleet.paste(rgb, water, labels, rng):
+                    labels.append(ship)
+        return augment(rgb, recipe, rng), draw_targets(labels, size)
 
-    def _near(self, sample: Sample, matrix: np.ndarray) -> np.ndarray:
+    def _near(self, sample: Sample, matrix: np.ndarray, size: int) -> np.ndarray:
         """The labels that may reach into the crop; a scene can have tens of thousands that do not."""
         if sample not in self._circles:
             boxes = [Window.around(label.points).grown(RIM_PX) for label in sample.labels]  # a mined outline's too
             self._circles[sample] = np.array(
                 [(b.col + b.width / 2, b.row + b.height / 2, math.hypot(b.width, b.height) / 2) for b in boxes]
             ).reshape(-1, 3)
-        circles, linear, middle = self._circles[sample], matrix[:, :2], self.recipe.crop_px / 2
+        circles, linear, middle = self._circles[sample], matrix[:, :2], size / 2
         offsets = np.abs(circles[:, :2] @ linear.T + matrix[:, 2] - middle).max(axis=1)
         return np.flatnonzero(offsets <= middle + 1 + circles[:, 2] * np.linalg.norm(linear, axis=0).max())
 
@@ -102,14 +120,16 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         sample = self.samples[np.searchsorted(self._by_ships, rng.random() * self._by_ships[-1], "right")]
         return sample, sample.labels[rng.integers(len(sample.labels))].points
 
-    def _placement(self, sample: Sample, focus: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    def _placement(self, sample: Sample, focus: np.ndarray | None, size: int, rng: np.random.Generator) -> np.ndarray:
         """The 2x3 matrix from the image's pixels to the crop's."""
-        recipe, size = self.recipe, self.recipe.crop_px
+        recipe = self.recipe
         extent = np.array([sample.width, sample.height], float)
-        low = recipe.min_scale
+        low, high = recipe.min_scale, recipe.max_scale
         if focus is not None:
-            low = min(max(low, SMALLEST_SHIP_PX / max(np.ptp(focus, axis=0).max(), 1)), recipe.max_scale)
-        scale = np.full(2, math.exp(rng.uniform(math.log(low), math.log(recipe.max_scale))))
+            span = max(np.ptp(focus, axis=0).max(), 1)
+            low = min(max(low, SMALLEST_SHIP_PX / span), high)
+            high = high if size == recipe.crop_px else min(max(size / span, low), high)  # a pane has little context
+        scale = np.full(2, math.exp(rng.uniform(math.log(low), math.log(high))))
         if recipe.sampling == "resize":
             scale *= size / extent
         reach = size / 2 / scale
@@ -123,12 +143,11 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         linear = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * scale * flips
         return np.column_stack([linear, (size / 2 - linear @ centre).round()])
 
-    def _warp(self, sample: Sample, matrix: np.ndarray) -> np.ndarray:
-        size = self.recipe.crop_px
+    def _warp(self, sample: Sample, matrix: np.ndarray, size: int) -> np.ndarray:
         linear, shift = matrix[:, :2], matrix[:, 2]
         needed = Window.around((_CORNERS * size - shift) @ np.linalg.inv(linear).T).grown(2)
         window = needed.intersection(Window(0, 0, sample.height, sample.width))
-        rgb = self._read(sample, window)
+        rgb = self._images.read(sample, window)
         shift = shift + linear @ (window.col, window.row)
         scale = np.linalg.norm(linear, axis=0)
         if scale.max() < 0.7:  # bilinear sampling alone would alias
@@ -138,16 +157,11 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         # OpenCV puts whole coordinates at pixel centres; labels put them at corners.
         return cv2.warpAffine(rgb, np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5]), (size, size))
 
-    def _read(self, sample: Sample, window: Window) -> np.ndarray:
-        if sample.height * sample.width < KEEP_OPEN_FROM_PX:
-            with open_scene(sample.image) as scene:
-                return scene.read(window).rgb
-        if sample.image not in self._open:
-            self._open[sample.image] = open_scene(sample.image)
-        self._open.move_to_end(sample.image)
-        if len(self._open) > OPEN_SCENES:
-            self._open.popitem(last=False)[1].close()
-        return self._open[sample.image].read(window).rgb
+
+def _shifted(sample: Sample, by_px: float) -> Sample:
+    if not by_px:
+        return sample
+    return dataclasses.replace(sample, labels=tuple(Label(ship.points + by_px, ship.shape) for ship in sample.labels))
 
 
 def _cumulative(weights: Sequence[np.ndarray], shares: Sequence[float]) -> np.ndarray:

@@ -7,18 +7,24 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional as F
 
+from hullwatch.screening import CELL_PX
 from hullwatch_train.recipe import Recipe
-from hullwatch_train.targets import WEIGHT
+from hullwatch_train.targets import HULL, MARK, WEIGHT
 
 DICE_EPSILON = 1e-7
 FOCAL_ALPHA = 0.75
 FOCAL_GAMMA = 2
 CROP_DICE_SMOOTHING_PX = 30.0
 HULL_CORE_CROSS_ENTROPY = 6.0  # ships are a few pixels in a hundred, so a plain mean would vanish beside Dice
+PEAK_CELL_PX = 4
+PEAK_SHARPNESS = 3.0  # of the soft maximum, which is a sum, and so several times quicker than the true one
+PEAK_SHIPS_A_CROP = 4  # what a crop's sum is divided by
+SCREEN_MISS_COST = 12.0
+SCREEN_SURE_FROM = 0.4  # where the model's own maps reach this, it may report a ship, so the screen must pass it
 
 
 def cross_entropy(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return _weighted_mean(F.binary_cross_entropy_with_logits(logits, truth, reduction="none"), weight)
+    return _weighted_mean(_softplus(logits) - logits * truth, weight)
 
 
 def focal(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -51,16 +57,78 @@ def hull_core(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -
     return HULL_CORE_CROSS_ENTROPY * cross_entropy(logits, truth, weight) + over_batch + over_crops / 2
 
 
+def peaks(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy on the highest logit near each ship's middle, and in each 16 px cell that is clear of ships.
+
+    By pixels, a speck on the water or a missed dinghy costs next to nothing. Here each costs as much as a freighter.
+    Logits and targets are `by_cell`.
+    """
+    heat, marks, ships = _heat(logits), *_marks_and_ships(targets)
+    missed = _softplus(-_peak(_around(heat))) * marks
+    alarms = _softplus(_peak(_coarser(heat * (_around(ships) == 0))))
+    return (missed.sum() + alarms.sum()) / (PEAK_SHIPS_A_CROP * logits.shape[0] * logits.shape[1])
+
+
+def screening(cells: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """The screen should pass each labelled ship and all that the model itself may report, and nothing else."""
+    marks, ships = map(_coarser, _marks_and_ships(targets))
+    seen = _peak(_coarser(_heat(logits).detach()).amin(1, keepdim=True)).sigmoid()
+    wanted = torch.maximum((seen / SCREEN_SURE_FROM).clamp(max=1) ** 2, marks.sign())
+    missed = wanted / _around(wanted).clamp(min=1) * _softplus(-cells)  # one cell is enough to pass a patch
+    return (SCREEN_MISS_COST * missed + (1 - wanted) * (_around(ships) == 0) * _softplus(cells)).mean()
+
+
+def by_cell(maps: torch.Tensor) -> torch.Tensor:
+    """(N, maps, H, W) as (N, maps, H / 4, W / 4, 16). This undoes a pixel shuffle, and a compiled step skips both."""
+    cells = maps.unflatten(3, (-1, PEAK_CELL_PX)).unflatten(2, (-1, PEAK_CELL_PX))
+    return cells.permute(0, 2, 4, 1, 3, 5).flatten(4).permute(0, 3, 1, 2, 4)
+
+
 def recipe_loss(heads: Sequence[torch.Tensor], targets: torch.Tensor, recipe: Recipe) -> torch.Tensor:
-    """The recipe's loss on the output, plus its deep supervision on any further heads."""
-    truth, weight = targets[:, : recipe.maps], targets[:, WEIGHT, None]
+    """The recipe's loss on the output, plus its deep supervision on any further heads, of which a screen is last.
+
+    The targets are `by_cell`.
+    """
+    truth, weight = targets[:, : recipe.maps].flatten(2, 3), targets[:, WEIGHT, None].flatten(2, 3)
     total = targets.new_zeros(())
-    for share, logits in zip((1.0, *recipe.supervision_weights), heads, strict=False):
+    if recipe.screen and len(heads) > 1:
+        *heads, cells = heads
+        total = screening(cells.float(), by_cell(heads[0]).float(), targets)
+    for share, head in zip((1.0, *recipe.supervision_weights), heads, strict=False):
+        logits = by_cell(head).float()
         if recipe.loss == "hull-core":
-            total = total + share * hull_core(logits.float(), truth, weight)
+            loss = hull_core(logits.flatten(2, 3), truth, weight) + peaks(logits, targets) / 2
         else:  # the papers weigh all pixels alike
-            total = total + share * bce_dice_focal(logits.float(), truth, weight.sign(), recipe.loss_weights)
+            loss = bce_dice_focal(logits.flatten(2, 3), truth, weight.sign(), recipe.loss_weights)
+        total = total + share * loss
     return total
+
+
+def _softplus(values: torch.Tensor) -> torch.Tensor:
+    """PyTorch's own calls log1p, which on a CPU takes a tenth of a training step."""
+    return (values + values.abs()) / 2 + (1 + (-values.abs()).exp()).log()
+
+
+def _heat(logits: torch.Tensor) -> torch.Tensor:
+    """For each 4 px cell. Heats add up, and `_peak` turns a sum back into a logit."""
+    return (PEAK_SHARPNESS * logits.clamp(-20, 20)).exp().sum(-1)
+
+
+def _peak(heat: torch.Tensor) -> torch.Tensor:
+    return (heat + 1e-26).log() / PEAK_SHARPNESS
+
+
+def _marks_and_ships(targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """For each 4 px cell. The second is above 0 where there is or may be a ship."""
+    return targets[:, MARK, None].sum(-1), (targets[:, HULL, None] + (targets[:, WEIGHT, None] == 0)).sum(-1)
+
+
+def _around(cells: torch.Tensor) -> torch.Tensor:
+    return F.avg_pool2d(cells, 3, 1, 1, divisor_override=1)
+
+
+def _coarser(cells: torch.Tensor) -> torch.Tensor:
+    return F.avg_pool2d(cells, CELL_PX // PEAK_CELL_PX, ceil_mode=True, divisor_override=1)
 
 
 def _weighted_mean(losses: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

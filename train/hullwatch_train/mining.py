@@ -39,21 +39,20 @@ class Mined(NamedTuple):
 
 
 def mine(detector: Detector, samples: Sequence[Sample], earlier: Mined, lap: int) -> Mined:
-    """Earlier errors stay for the images that this lap skips. Earlier outlines all stay, so that none can drift."""
+    """Earlier errors stay for the images that this lap skips. So do earlier outlines, where it draws no new one."""
     stride = sum(sample.height * sample.width for sample in samples) // MAX_PIXELS + 1
     indices = range(lap % stride, len(samples), stride)
     rng = np.random.default_rng(lap)
-    hard, outlines = earlier.hard[earlier.hard[:, 0] % stride != lap % stride].tolist(), earlier.outlines.tolist()
-    outlined = {(row[0], row[1]) for row in outlines}
+    hard = earlier.hard[earlier.hard[:, 0] % stride != lap % stride].tolist()
+    outlines = {(row[0], row[1]): row for row in earlier.outlines.tolist()}
     for index, found in zip(indices, detector.scan([samples[n].image for n in indices], FAINT_SCORE), strict=True):
         hulls = sorted(found.hulls, key=lambda hull: -hull.score)
         errors = _errors(samples[index], [hull for hull in hulls if hull.score >= SCORE], rng)
         hard += [[index, *points.min(axis=0), *points.max(axis=0)] for points in errors]
         drawn = _outline_boxes(samples[index], hulls)
-        outlines += [[index, label, *points.ravel()] for label, points in drawn if (index, label) not in outlined]
-    return Mined(
-        *(np.array(new, float).reshape(-1, old.shape[1]) for new, old in zip((hard, outlines), earlier, strict=True))
-    )
+        outlines |= {(index, label): [index, label, *points.ravel()] for label, points in drawn}
+    rows = (hard, list(outlines.values()))
+    return Mined(*(np.array(new, float).reshape(-1, old.shape[1]) for new, old in zip(rows, earlier, strict=True)))
 
 
 def _errors(sample: Sample, hulls: Sequence[Hull], rng: np.random.Generator) -> list[np.ndarray]:

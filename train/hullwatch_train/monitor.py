@@ -19,7 +19,7 @@ from hullwatch.geometry import Window
 from hullwatch.labels import Sample
 from hullwatch.scenes import open_scene
 from hullwatch_train.crops import Crops
-from hullwatch_train.losses import recipe_loss
+from hullwatch_train.losses import by_cell, recipe_loss
 from hullwatch_train.models import Segmenter
 from hullwatch_train.recipe import Recipe
 from hullwatch_train.targets import HULL, WEIGHT
@@ -34,6 +34,11 @@ PLAIN = {
     "brightness": 0,
     "contrast": 0,
     "sensor_share": 0,
+    "mosaic_share": 0,
+    "rough_share": 0,
+    "paste_share": 0,
+    "label_shifts_px": [],
+    "cache_mb": 0,
 }
 
 
@@ -54,7 +59,7 @@ class HeldCrops:
         for batch in torch.utils.data.DataLoader(self._crops, self._recipe.batch, sampler=indices):
             tiles, targets = (part.to(model.mean.device) for part in batch)
             heads = model(tiles)
-            loss += recipe_loss(heads, targets, self._recipe).item() * len(tiles) / len(indices)
+            loss += recipe_loss(heads, by_cell(targets), self._recipe).item() * len(tiles) / len(indices)
             found, true = (heads[0][:, HULL] > 0) & (targets[:, WEIGHT] > 0), targets[:, HULL] >= 0.5
             overlap += (found & true).sum().item()
             total += found.sum().item() + true.sum().item()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -10,14 +11,16 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
 from torch import distributed, nn
 
 from hullwatch.errors import InferenceError, InputError, UnavailableError
-from hullwatch_train.losses import recipe_loss
+from hullwatch_train.losses import by_cell, recipe_loss
 from hullwatch_train.models import Segmenter
+from hullwatch_train.muon import Muon
 from hullwatch_train.recipe import Recipe
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -106,6 +109,27 @@ def half_type(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
 
 
+def _groups(model: Segmenter, recipe: Recipe) -> list[dict[str, Any]]:
+    """The weights that are stepped alike. Muon takes those that mix features, not first, last or depthwise layers."""
+    groups: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {
+        (encoder, decays, mixes): []
+        for mixes, encoder, decays in itertools.product((False, True), (True, False), (True, False))
+        if not mixes or (decays and recipe.optimiser == "muon")
+    }
+    for name, weight in model.named_parameters():
+        mixes = recipe.optimiser == "muon" and weight.ndim > 1 and min(weight.shape[:2]) > 3 and ".head" not in name
+        groups[name.startswith("network.encoder."), weight.ndim > 1, mixes].append(weight)
+    return [
+        {
+            "params": weights,
+            "rate_share": recipe.encoder_rate_share if encoder else 1.0,
+            "weight_decay": recipe.weight_decay if decays else 0.0,
+            "orthogonal": mixes,
+        }
+        for (encoder, decays, mixes), weights in groups.items()
+    ]
+
+
 class Optimiser:
     """Takes one step for `recipe.accumulate` batches."""
 
@@ -116,23 +140,17 @@ class Optimiser:
         model.to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.half = half_type(worker.device) if recipe.mixed_precision else None
         self._scaler = torch.amp.GradScaler(worker.device.type, enabled=self.half is torch.float16)
+        norms = [module for module in model.network.modules() if isinstance(module, nn.BatchNorm2d)]
+        self._frozen_norms = norms[: None if recipe.freeze_norm else int(recipe.freeze_stem)]
+        if recipe.freeze_stem:  # its gradients are the largest tensors of a step
+            stem = next(module for module in model.network.modules() if isinstance(module, nn.Conv2d))
+            nn.ModuleList([stem, *norms[:1]]).requires_grad_(False)
         self._shared = nn.parallel.DistributedDataParallel(model) if worker.count > 1 else None
         self._loss = torch.compile(self._forward) if compiled else self._forward
-        groups = [
-            {
-                "params": [
-                    parameter
-                    for name, parameter in model.named_parameters()
-                    if name.startswith("network.encoder.") == encoder and (parameter.ndim > 1) == decays
-                ],
-                "rate_share": recipe.encoder_rate_share if encoder else 1.0,
-                "weight_decay": recipe.weight_decay if decays else 0.0,
-            }
-            for encoder in (True, False)
-            for decays in (True, False)
-        ]
-        kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-        self._adam = kind(groups, lr=recipe.rate, foreach=True)
+        kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "muon": Muon}[recipe.optimiser]
+        self._adam = kind(_groups(model, recipe), lr=recipe.rate, foreach=True)
+        if isinstance(self._adam, Muon) and self.half is torch.bfloat16:
+            self._adam.dtype = self.half
 
     def step(self, batches: Sequence[tuple[int, Batch]], rate: float, deadline: float = math.inf) -> list[float]:
         """Learn from numbered batches, and return each one's loss. The number seeds the batch's dropout.
@@ -140,10 +158,8 @@ class Optimiser:
         A lone process starts no further batch after the `deadline`, a `time.monotonic`.
         """
         self.model.train()
-        if self.recipe.freeze_norm:
-            for module in self.model.modules():
-                if isinstance(module, nn.BatchNorm2d):
-                    module.eval()
+        for norm in self._frozen_norms:
+            norm.eval()
         losses = []
         for place, (number, batch) in enumerate(batches, 1):
             torch.manual_seed(int(np.random.SeedSequence([self.recipe.seed, number]).generate_state(1)[0]))
@@ -184,14 +200,15 @@ class Optimiser:
             adam["state"].setdefault(int(index), {})[name] = value
         self._adam.load_state_dict(adam)
         for parameter, moments in self._adam.state.items():
-            for name in ("exp_avg", "exp_avg_sq"):  # in another layout than their weights, a GPU steps them one by one
+            for name in moments.keys() - {"step"}:  # in another layout than their weights, a GPU steps them one by one
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
         if scaler := section("scaler/"):
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
     def _backward(self, batch: Batch, batches: int) -> torch.Tensor:
         try:
-            loss = self._loss(*(part.to(self.worker.device, non_blocking=True) for part in batch))
+            tiles, targets = (part.to(self.worker.device, non_blocking=True) for part in batch)
+            loss = self._loss(tiles, by_cell(targets))
             self._scaler.scale(loss / batches).backward()
         except torch.OutOfMemoryError as error:
             raise InferenceError(

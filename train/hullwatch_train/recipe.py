@@ -39,6 +39,9 @@ class Recipe:
     mixed_precision: bool = True
     pretrained: bool = True
     freeze_norm: bool = False
+    freeze_stem: bool = False
+    screen: bool = False
+    cache_mb: float = 0.0
 
     val_share: float = _between(0.2, 0, 0.9)
     held_share: float = _between(0.06, 0, 0.9)
@@ -49,6 +52,10 @@ class Recipe:
     hard_share: float = _between(0.0, 0, 1)
     mine_epochs: int = 0
     data_shares: tuple[float, ...] = ()
+    label_shifts_px: tuple[float, ...] = dataclasses.field(default=(), metadata={"range": (-8, 8)})
+    mosaic_share: float = _between(0.0, 0, 1)
+    rough_share: float = _between(0.0, 0, 1)
+    paste_share: float = _between(0.0, 0, 1)
     min_scale: float = _between(1.0, 0.05, 20)
     max_scale: float = _between(1.0, 0.05, 20)
     rotation_deg: float = _between(0.0, 0, 180)
@@ -61,7 +68,7 @@ class Recipe:
     loss_weights: tuple[float, ...] = (0.5, 0.3, 0.2)
     supervision_weights: tuple[float, ...] = (0.5, 0.25, 0.125)
 
-    optimiser: Literal["adamw", "adam"] = "adamw"
+    optimiser: Literal["adamw", "adam", "muon"] = "adamw"
     rate: float = 1e-3
     encoder_rate_share: float = 1.0
     final_rate: float = 0.0
@@ -82,6 +89,8 @@ class Recipe:
         recipe = dataclasses.replace(self, **{key: _checked(key, value) for key, value in values.items()})
         if recipe.min_scale > recipe.max_scale:
             raise InputError(f"min_scale ({recipe.min_scale}) is above max_scale ({recipe.max_scale})")
+        if recipe.mosaic_share and recipe.crop_px % 2:
+            raise InputError(f"mosaic_share halves a crop, so crop_px must be even, not {recipe.crop_px}")
         if len(recipe.loss_weights) != 3:
             raise InputError("loss_weights takes three numbers: cross-entropy, Dice and focal")
         return recipe

@@ -10,7 +10,7 @@ import numpy as np
 from hullwatch.geometry import Window, area, rasterise
 from hullwatch.labels import Label, Shape
 
-HULL, CORE, WEIGHT = range(3)
+HULL, CORE, WEIGHT, MARK = range(4)
 CORE_DEPTH = 0.5  # a core is at least this share of the greatest distance from the hull's edge
 BOX_MIDDLE = 0.11  # the radius, as a share of a box's sides, that is surely ship
 LONG_BOX_MIDDLE = 0.36
@@ -18,19 +18,21 @@ LONG_BOX_PX = 40  # shorter boxes are often drawn around a wake too
 USUAL_AREA_PX = 400
 USUAL_CROWD = 10
 RIM_PX = 2
+GAP_WEIGHT = 2.0  # where two hulls' rims overlap
+MARKED_FROM_PX = 12  # of an outline's area; less is a sliver that a tile's edge cut off
 _CIRCLE = np.stack([np.cos(np.arange(12) * np.pi / 6), np.sin(np.arange(12) * np.pi / 6)], axis=1)
 _RIM = np.ones((2 * RIM_PX + 1, 2 * RIM_PX + 1), np.uint8)
 
 
 def draw_targets(labels: Sequence[Label], size: int) -> np.ndarray:
-    """float32 (3, size, size): the share of each pixel that is hull, that is core, and the pixel's weight.
+    """float32 (4, size, size): the share of each pixel that is hull, that is core, its weight, and ships' marks.
 
     The weight is 0 where the labels do not tell. It is raised on and around small and lone ships, which by
-    pixel count alone would be drowned out by marinas.
+    pixel count alone would be drowned out by marinas, and between neighbours. A mark is a ship's weight, at its middle.
     """
     crop = Window(0, 0, size, size)
-    targets = np.zeros((3, size, size), np.float32)
-    unknown = np.zeros((size, size), np.uint8)
+    targets = np.zeros((4, size, size), np.float32)
+    unknown, rims = np.zeros((2, size, size), np.uint8)
     seen = [label for label in labels if Window.around(label.points).intersection(crop).area]
     solitude = min(max((USUAL_CROWD / max(len(seen), 1)) ** 0.4, 0.8), 2.0)
     for label in seen:
@@ -44,17 +46,28 @@ def draw_targets(labels: Sequence[Label], size: int) -> np.ndarray:
         if label.shape is Shape.BOX:
             core = hull = (hull >= hull.max() / 2) & (hull > 0)
         emphasis = solitude * min(max((USUAL_AREA_PX / max(area(points), 1)) ** 0.4, 0.55), 2.5)
-        weight = cv2.dilate((hull > 0).astype(np.uint8), rim) * np.float32(emphasis)
+        near = cv2.dilate((hull > 0).astype(np.uint8), rim)
         part = window.intersection(crop)
         inside = part.within(window)
         patch = targets[(slice(None), *part.slices)]
         patch[HULL] += hull[inside]
         np.maximum(patch[CORE], core[inside], out=patch[CORE])
-        np.maximum(patch[WEIGHT], weight[inside], out=patch[WEIGHT])
+        np.maximum(patch[WEIGHT], near[inside] * np.float32(emphasis), out=patch[WEIGHT])
+        rims[part.slices] += near[inside] > 0
+        x, y = label.points.mean(axis=0) if label.shape is Shape.BOX else _centroid(core, window)
+        if min(x, y) >= 0 and max(x, y) < size and area(label.points) >= MARKED_FROM_PX:
+            targets[MARK, int(y), int(x)] = min(max(2 / len(seen) ** 0.5, 0.4), 1.5)
     np.minimum(targets[HULL], 1, out=targets[HULL])
     targets[WEIGHT][targets[WEIGHT] == 0] = 1
+    targets[WEIGHT][rims > 1] *= GAP_WEIGHT
     targets[WEIGHT][(unknown > 0) & (targets[HULL] == 0)] = 0
     return targets
+
+
+def _centroid(core: np.ndarray, window: Window) -> tuple[float, float]:
+    moments = cv2.moments(core)
+    mass = moments["m00"] or 1
+    return window.col + moments["m10"] / mass + 0.5, window.row + moments["m01"] / mass + 0.5
 
 
 def _middle(box: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ HALO_TOLERANCE = 0.005
 HULL_LEVELS = (0.3, 0.4, 0.5, 0.6)
 CORE_LEVELS = (0.2, 0.35, 0.5, 0.65)
 SCORE_LEVELS = np.arange(0.1, 0.71, 0.01).round(2)
-RECALL_WEIGHT = 2.0  # the beta of the F-score that is maximised: a miss is worse than a false alarm
+RECALL_WEIGHT = 2**0.5  # the beta of the F-score that is maximised: a miss counts as two false alarms
 RIDGE = 0.02
 
 

@@ -54,7 +54,7 @@ class Trainer:
         self._step_crops = self.recipe.batch * self.recipe.accumulate * worker.count
         self.epoch_steps = math.ceil(self.crops.per_epoch / self._step_crops)
         torch.manual_seed(self.recipe.seed)
-        self.model = build_model(plan.model, self.recipe.maps)
+        self.model = build_model(plan.model, self.recipe.maps, self.recipe.screen)
         self.model.check_size(self.recipe.crop_px, self.recipe.crop_px)
         tensors, self.state = load_checkpoint(run) if (run / CHECKPOINT).exists() else ({}, State())
         if not tensors:
@@ -164,13 +164,16 @@ class Trainer:
 
     def _initialise(self) -> None:
         if self.plan.init is not None:
-            self.model.load_state_dict(load_model(load_bundle(self.plan.init)).state_dict())
+            start = load_model(load_bundle(self.plan.init))
+            self.model.network.load_state_dict(start.network.state_dict())
+            if self.model.screen and start.screen:
+                self.model.screen.load_state_dict(start.screen.state_dict())
         elif self.recipe.pretrained:
             try:
                 load_pretrained_encoder(self.model, Path(self.plan.encoder) if self.plan.encoder else None)
             except UnavailableError as error:
                 log.warning("the encoder starts from random weights, and will learn more slowly: %s", error)
-                self.recipe = dataclasses.replace(self.recipe, pretrained=False)
+                self.recipe = dataclasses.replace(self.recipe, pretrained=False, freeze_stem=False)
                 self.plan = dataclasses.replace(self.plan, recipe=self.recipe)
 
     def _batches(self, loaders: int) -> Iterator[tuple[int, Batch]]:

@@ -54,9 +54,11 @@ def save_model(model: Segmenter, root: Path, crop_px: int, thresholds: Threshold
 
 def load_model(bundle: Bundle) -> Segmenter:
     """The bundle's or run's network, on the CPU, in evaluation mode."""
-    model, path = build_model(bundle.name, bundle.maps), bundle.path(WEIGHTS)
+    path = bundle.path(WEIGHTS)
     try:
-        model.load_state_dict(safetensors.torch.load(path.read_bytes()))
+        tensors = safetensors.torch.load(path.read_bytes())
+        model = build_model(bundle.name, bundle.maps, screen=any(name.startswith("screen.") for name in tensors))
+        model.load_state_dict(tensors)
     except (RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} does not hold the weights of {bundle.name}: {error}") from error
     return model.eval()

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, printable, table
+from hullwatch.cli.console import print_json
+from hullwatch.text import printable, table
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, table
+from hullwatch.cli.console import print_rows
 
 app = typer.Typer()
 
@@ -26,8 +26,4 @@ def growth(
     from hullwatch_bench.growth import measure_growth
     from hullwatch_bench.mosaic import cells_from
 
-    rows = list(measure_growth(lambda: cells_from(tiles), mpx, files))
-    if json:
-        print_json(rows)
-    else:
-        print(table(list(rows[0]), [list(row.values()) for row in rows]))
+    print_rows(list(measure_growth(lambda: cells_from(tiles), mpx, files)), json)

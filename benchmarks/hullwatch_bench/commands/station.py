@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, printable, say
+from hullwatch.cli.console import print_json, say
+from hullwatch.text import printable
 
 app = typer.Typer()
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hullwatch.bundle import Bundle
+from hullwatch.bundle import SEGMENT, Bundle
 from hullwatch.errors import InputError
 
 BackendT = TypeVar("BackendT", bound="Backend")
@@ -24,6 +24,7 @@ class BackendOptions:
     precision: str = "auto"
     engine: Path | None = None  # a TensorRT engine built beforehand
     window: int | None = None  # the longest side of any tile to come; the bundle's own for None
+    role: str = SEGMENT  # which of the bundle's networks; only a backend that `screens` takes another
 
 
 class Backend(ABC):
@@ -32,6 +33,7 @@ class Backend(ABC):
     name: str
     precision: str  # what really runs
     device: str
+    screens: bool = False  # on a GPU, the model is quicker than a screen on the CPU
     batch: int = 1  # how many tiles it takes best in one call
     streams: int = 1  # how many threads should call `run` at once
 

@@ -26,10 +26,11 @@ def import_onnxruntime() -> ModuleType:
 class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
     device = "CPU"
+    screens = True
 
     def __init__(self, bundle: Bundle, options: BackendOptions) -> None:
         ort = import_onnxruntime()
-        graph = bundle.graph("cpu", options.precision, ("int8", "fp32"))
+        graph = bundle.graph("cpu", options.precision, ("int8", "fp32"), options.role)
         path = bundle.path(graph.file)
         self.precision = "fp16 weights, fp32 arithmetic" if graph.precision == "fp16" else graph.precision
         self.streams, threads = cpu_plan()

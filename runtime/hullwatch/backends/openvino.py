@@ -58,10 +58,11 @@ class OpenVINOBackend(Backend):
 
     name = "openvino"
     device = "CPU"
+    screens = True
 
     def __init__(self, bundle: Bundle, options: BackendOptions) -> None:
         self._core = shared_core()
-        graph = bundle.graph("cpu", options.precision, ("int8", "fp32"))
+        graph = bundle.graph("cpu", options.precision, ("int8", "fp32"), options.role)
         self._path = bundle.path(graph.file)
         self._onnx = self._path.read_bytes()
         self.precision = "fp16 weights, fp32 arithmetic" if graph.precision == "fp16" else graph.precision
@@ -132,7 +133,7 @@ class OpenVINOBackend(Backend):
 class _Network:
     def __init__(self, compiled: Any, streams: int, size: tuple[int, ...] | None) -> None:
         self.compiled, self._streams, self.size = compiled, streams, size
-        self._shuffles = size is not None and tuple(compiled.output().shape)[2:] != size
+        self._shuffles = size is not None and tuple(compiled.output().shape)[1:3] == tuple(n // SHUFFLE for n in size)
         self._idle: queue.SimpleQueue = queue.SimpleQueue()
         for _ in range(streams):
             self._idle.put(compiled.create_infer_request())

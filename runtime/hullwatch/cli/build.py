@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import printable, progress, say
+from hullwatch.cli.console import progress, say
+from hullwatch.text import printable
 
 app = typer.Typer()
 

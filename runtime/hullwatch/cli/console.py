@@ -6,13 +6,11 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from hullwatch.text import printable, table
-
-__all__ = ["Messages", "print_json", "printable", "progress", "say", "table"]
 
 QUIET_S = 1.0  # work that ends sooner shows no progress
 LOG_EVERY_S = 30.0  # where standard error is a file
@@ -24,6 +22,13 @@ def say(text: str) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=1, default=str, allow_nan=False))
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    else:
+        print(table([name.replace("_", " ") for name in rows[0]], [list(row.values()) for row in rows]))
 
 
 class Messages(logging.Handler):

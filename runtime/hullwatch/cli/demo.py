@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import printable, say, table
+from hullwatch.cli.console import say
+from hullwatch.text import printable, table
 
 app = typer.Typer()
 SHOWN = 5

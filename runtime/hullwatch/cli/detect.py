@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import printable, progress
+from hullwatch.cli.console import progress
+from hullwatch.text import printable
 
 app = typer.Typer()
 
@@ -65,8 +66,9 @@ def detect(
     from hullwatch.settings import Settings
 
     settings = Settings(
-        model, backend, precision, engine, tile, threshold, aoi, land, ais,
-        options.parse_bands(bands), gsd, options.parse_time(time), fps,
+        model=model, backend=backend, precision=precision, engine=engine, tile=tile, threshold=threshold,
+        aoi=aoi, land=land, ais=ais, screen=not no_screen,
+        bands=options.parse_bands(bands), gsd=gsd, time=options.parse_time(time), fps=fps,
     )  # fmt: skip
     with progress("detecting") as report:
         done = run_batch(inputs, output, settings, format=format, mask=mask, udp=udp, ray=ray, progress=report)

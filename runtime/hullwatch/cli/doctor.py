@@ -7,7 +7,8 @@ import dataclasses
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, printable
+from hullwatch.cli.console import print_json
+from hullwatch.text import printable
 
 app = typer.Typer()
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, progress, say, table
+from hullwatch.cli.console import print_json, progress, say
+from hullwatch.text import table
 
 app = typer.Typer()
 
@@ -36,6 +37,7 @@ def evaluate_command(
     tile: options.Tile = None,
     threshold: options.Threshold = None,
     gsd: options.Gsd = None,
+    no_screen: options.NoScreen = False,
     json: options.Json = False,
 ) -> None:
     """Score a model on labelled images, per ship and per pixel.
@@ -50,7 +52,7 @@ def evaluate_command(
     dataset = load_dataset(data, classes or ())
     say(summarise(dataset))
     with Detector(
-        model, backend=backend, precision=precision, engine=engine, tile=tile, threshold=threshold
+        model, backend=backend, precision=precision, engine=engine, tile=tile, threshold=threshold, screen=not no_screen
     ) as detector:
         name, samples = choose_split(dataset, detector.bundle, split)
         say(f"using {detector} on {len(samples)} images ({name})")

@@ -56,7 +56,7 @@ Land = Annotated[Path | None, typer.Option(metavar="FILE", help="Land polygons t
 Ais = Annotated[Path | None, typer.Option(metavar="FILE", help="An AIS log, NMEA or CSV, to match the ships against.")]
 NoScreen = Annotated[
     bool,
-    typer.Option("--no-screen", help="Examine every tile in full. This is so already: no model has a screening pass."),
+    typer.Option("--no-screen", help="Examine every pixel, also where the screen sees only empty sea."),
 ]
 Fps = Annotated[float, typer.Option(metavar="N", help="Frames to examine in each second of a video.")]
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hullwatch.cli import options
-from hullwatch.cli.console import print_json, printable, table
+from hullwatch.cli.console import print_json
 from hullwatch.errors import InferenceError
+from hullwatch.text import printable, table
 
 if TYPE_CHECKING:
     from hullwatch.verify import Verification

@@ -81,8 +81,9 @@ def watch(
     if unknown := set(format or ()) - set(FURTHER_FORMATS):
         raise typer.BadParameter(f"{min(unknown)!r} is none of {', '.join(FURTHER_FORMATS)}", param_hint="--format")
     settings = Settings(
-        model, backend, precision, engine, tile, threshold, aoi, land, ais,
-        options.parse_bands(bands), gsd, options.parse_time(time), fps,
+        model=model, backend=backend, precision=precision, engine=engine, tile=tile, threshold=threshold,
+        aoi=aoi, land=land, ais=ais, screen=not no_screen,
+        bands=options.parse_bands(bands), gsd=gsd, time=options.parse_time(time), fps=fps,
     )  # fmt: skip
     formats = tuple(dict.fromkeys([*(format or ()), *["report"] * report]))
     if not serve(Plan(inbox, output, settings, formats, udp, settle, stall, keep_days, low_disk_mb, once)):

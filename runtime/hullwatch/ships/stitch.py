@@ -21,17 +21,18 @@ MAX_BLOB_PX = 20_000_000  # of its bounding box; a 400 m ship lying diagonally a
 class TileShips:
     hulls: list[Hull] = field(default_factory=list)
     pieces: list[Blob] = field(default_factory=list)  # blobs that touch a seam
+    screened_px: int = 0
 
 
-def outline_tile(maps: np.ndarray, kept: Window, scene: Window, thresholds: Thresholds) -> TileShips:
-    """What can be done with one tile's kept maps alone, in any thread."""
+def outline_tile(maps: np.ndarray, part: Window, kept: Window, scene: Window, thresholds: Thresholds) -> TileShips:
+    """What can be done with the maps of a part of one tile's kept pixels alone, in any thread."""
     found = TileShips()
     # The edges of the tile that are seams; the scene's own edges are not.
     top, left = kept.row or None, kept.col or None
     bottom, right = (
         edge if edge < end else None for edge, end in ((kept.bottom, scene.bottom), (kept.right, scene.right))
     )
-    for blob in find_blobs(maps, kept, thresholds):
+    for blob in find_blobs(maps, part, thresholds):
         row, col, height, width = blob.window
         if row == top or col == left or row + height == bottom or col + width == right:
             found.pieces.append(blob)

@@ -61,6 +61,6 @@ def find_preset(name: str) -> Preset:
     return _mvsegnet(layout, f"{base} without {', '.join(off)}")
 
 
-def build_model(name: str, maps: int = 1) -> Segmenter:
+def build_model(name: str, maps: int = 1, screen: bool = False) -> Segmenter:
     """A preset with random weights, drawing the hull (`maps=1`) or the hull and its core (`maps=2`)."""
-    return Segmenter(name, find_preset(name), maps)
+    return Segmenter(name, find_preset(name), maps, screen)

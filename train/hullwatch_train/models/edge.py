@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 
 import torch
@@ -14,12 +15,20 @@ HEAD_STRIDE = 4
 PRIOR_LOGIT = -4.0  # nearly every pixel is not a ship
 
 
-class Float32OnCpu(nn.Conv2d):
+class SlowInBfloat16(nn.Conv2d):
     """For strided and 5x5 depthwise layers, whose bfloat16 gradients on a CPU take up to 60 times as long."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.is_autocast_enabled("cpu"):
             return super().forward(input)
+        if self.kernel_size == (5, 5) and self.stride == (2, 2):
+            # The same sums, as 3x3 kernels on the four phases of the stride: oneDNN has fast gradients only for 3x3.
+            kernel = F.pad(self.weight, (0, 1, 0, 1))
+            first, *rest = (
+                F.conv2d(input[..., i::2, j::2], kernel[..., i::2, j::2], padding=1, groups=self.groups)
+                for i, j in itertools.product(range(2), repeat=2)
+            )
+            return sum(rest, first)
         with torch.autocast("cpu", enabled=False):
             return super().forward(input.float()).to(input.dtype)
 
@@ -28,7 +37,7 @@ def conv_unit(
     inputs: int, outputs: int, kernel: int, *, stride: int = 1, groups: int = 1, relu: bool = True, norm: str = "bn"
 ) -> nn.Sequential:
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    conv = Float32OnCpu if groups > 1 and (stride > 1 or kernel > 3) else nn.Conv2d
+    conv = SlowInBfloat16 if groups > 1 and (stride > 1 or kernel > 3) else nn.Conv2d
     layers["conv"] = conv(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     layers[norm] = nn.BatchNorm2d(outputs)
     if relu:
@@ -101,7 +110,14 @@ class Merge(nn.Module):
         self.refine = refine
 
     def forward(self, coarse: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
-        return self.refine(F.relu(F.interpolate(coarse, scale_factor=2.0, mode="nearest") + self.lateral(skip)))
+        return self.refine(F.relu(self._doubled(coarse) + self.lateral(skip)))
+
+    def _doubled(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return F.interpolate(x, scale_factor=2.0, mode="nearest")
+        # The same values. Compiled, interpolate's gradient is a scatter that takes a twelfth of a step.
+        doubled = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        return doubled.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 class EdgeUNet(nn.Module):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
 from hullwatch.errors import InputError
+from hullwatch_train.models.screen import Screen
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
@@ -33,17 +34,29 @@ class Segmenter(nn.Module):
     mean: torch.Tensor
     deviation: torch.Tensor
 
-    def __init__(self, name: str, preset: Preset, maps: int) -> None:
+    def __init__(self, name: str, preset: Preset, maps: int, screen: bool = False) -> None:
         super().__init__()
         self.name, self.preset, self.maps = name, preset, maps
         self.network = preset.build(maps)
+        self.screen = Screen() if screen else None
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
         self.register_buffer("deviation", torch.tensor(IMAGENET_DEVIATION).view(1, 3, 1, 1))
 
     def forward(self, tiles: torch.Tensor) -> list[torch.Tensor]:
-        """uint8 RGB (N, H, W, 3) to logits (N, maps, H, W): the output, then any deep-supervision heads in training."""
-        logits = self.network((tiles.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) / self.deviation)
-        return logits if isinstance(logits, list) else [logits]
+        """uint8 RGB (N, H, W, 3) to logits (N, maps, H, W). In training, any deep supervision and screen follow."""
+        pixels = self._normalised(tiles)
+        logits = self.network(pixels)
+        heads = logits if isinstance(logits, list) else [logits]
+        return [*heads, self.screen(pixels)] if self.training and self.screen else heads
+
+    def screen_alone(self) -> Segmenter:
+        """A model that shares this one's screen, and whose one map is the screen's cells."""
+        screen = self.screen
+        assert screen is not None
+        return Segmenter(f"{self.name} screen", replace(self.preset, build=lambda _: screen), 1).eval()
+
+    def _normalised(self, tiles: torch.Tensor) -> torch.Tensor:
+        return (tiles.to(self.mean.dtype).permute(0, 3, 1, 2) - self.mean) / self.deviation
 
     def quantised_maps(self, tiles: torch.Tensor) -> torch.Tensor:
         """What a backend returns: uint8 (N, maps, H, W), the probability times 254, plus 1.

@@ -1,0 +1,75 @@
+"""The screen's graph, its threshold, and the record of how many ships it keeps."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from hullwatch.backends import Backend, BackendOptions, open_backend
+from hullwatch.bundle import SCREEN, SCREEN_KEEPS, Bundle
+from hullwatch.detector import Detector
+from hullwatch.evaluation.agreement import ships_kept
+from hullwatch.labels import Sample
+from hullwatch.selfcheck import SCREEN_MAPS, check_screen, write_answer
+from hullwatch_export.balance import balance
+from hullwatch_export.gate import cpu_backends, write_graph
+from hullwatch_export.graph import Index
+from hullwatch_export.int8 import Scheme, to_int8
+from hullwatch_export.ranges import measure_ranges
+from hullwatch_export.simulate import Simulation
+from hullwatch_export.trace import trace
+from hullwatch_train.models import Segmenter
+
+log = logging.getLogger(__name__)
+
+LEVELS = (0.5, 0.4, 0.3, 0.2, 0.14, 0.1, 0.07, 0.05, 0.035, 0.02, 0.01)
+FITTED_SHARE = 0.99  # of an image's ships, on average: by ships, marinas would hide the loss of lone boats
+SAFETY_STEPS = 2  # down from the highest level that keeps that share, for imagery unlike the held-back images
+
+
+def add_screen(
+    bundle: Bundle, model: Segmenter, real: np.ndarray, samples: Sequence[Sample]
+) -> tuple[Bundle, dict[str, Any]]:
+    """The bundle with its screen, in INT8 for a CPU, and what each level that was tried keeps."""
+    fp32 = trace(model.screen_alone(), bundle.tiling, in_cells=True)
+    fp32 = balance(fp32, measure_ranges(fp32, real))
+    int8 = to_int8(Index(fp32), measure_ranges(fp32, real), Scheme("cpu"))
+    graph = write_graph(bundle, int8, "int8", "cpu", SCREEN)
+    answer = write_answer(bundle, SCREEN_MAPS, Simulation(int8, "int8").run)
+    bundle = dataclasses.replace(bundle, graphs=(*bundle.graphs, graph), files={**bundle.files, **answer})
+    with closing(cpu_backends(bundle, bundle.graph("cpu", "auto", ("int8", "fp32")))) as backends:
+        backend = next(backends)
+        with open_backend(bundle, backend.name, BackendOptions("int8", role=SCREEN)) as screen:
+            check_screen(bundle, screen)
+            level, tried = _fit(bundle, backend, screen, samples)
+    graph = dataclasses.replace(graph, accuracy=tried[level])
+    bundle = dataclasses.replace(_at(bundle, level), graphs=(*bundle.segmenters, graph))
+    kept, screened = graph.accuracy["kept"], graph.accuracy["screened"]
+    log.info("%s at %g: keeps %.4f of the ships, and spares %.2f of the pixels", graph.file, level, kept, screened)
+    if not bundle.screens:
+        log.warning("the screen loses too many ships, or there are none to measure on, so it will not be used")
+    return bundle, {"measured_with": f"the {backend.name} backend", "by_level": tried}
+
+
+def _fit(
+    bundle: Bundle, backend: Backend, screen: Backend, samples: Sequence[Sample]
+) -> tuple[float, dict[float, dict[str, float]]]:
+    images = [sample.image for sample in samples]
+    without = list(Detector(bundle, backend=backend).scan(images, bundle.thresholds.score))
+    tried: dict[float, dict[str, float]] = {}
+    for level in LEVELS:
+        detector = Detector(_at(bundle, level), backend=backend, screen=screen)
+        tried[level] = figures = ships_kept(without, list(detector.scan(images, bundle.thresholds.score)))
+        enough = sum(earlier["kept_by_image"] >= FITTED_SHARE for earlier in tried.values())
+        if enough > SAFETY_STEPS and min(figures["kept"], figures["small_kept"]) >= SCREEN_KEEPS:
+            break
+    return level, tried
+
+
+def _at(bundle: Bundle, level: float) -> Bundle:
+    return dataclasses.replace(bundle, thresholds=dataclasses.replace(bundle.thresholds, screen=level))

@@ -1,0 +1,157 @@
+import dataclasses
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+
+from hullwatch import Detector, HullwatchError
+from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sha256
+from hullwatch.demo import draw_harbour
+from hullwatch.evaluation.agreement import ships_kept
+from hullwatch.geometry import Window
+from hullwatch.screening import CELL_PX, plan_patches
+from replay import Replay, draw, hull, save
+
+
+class BlueScreen(Replay):
+    """It passes the cells that hold any blue."""
+
+    def run(self, tiles):
+        count, height, width, _ = tiles.shape
+        cells = tiles[..., 2].reshape(count, 1, height // CELL_PX, CELL_PX, width // CELL_PX, CELL_PX)
+        return np.maximum(cells.max(axis=(3, 5)), 1)
+
+
+def detector(screen, tile=512, fixed=False):
+    bundle = Bundle(Path("drawn"), "drawn", 2, Tiling(tile, 32, 32, fixed), Thresholds(screen=0.5))
+    return Detector(bundle, backend=Replay(), screen=screen)
+
+
+def marked(height, width, hulls):
+    """The screen sees only each hull's middle pixel."""
+    rgb = draw(height, width, hulls)
+    for x, y in (points.mean(axis=0).astype(int) for points in hulls):
+        rgb[y, x, 2] = 255
+    return rgb
+
+
+def outlines(detection):
+    return [ship.outline.tolist() for ship in detection]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_patches_hold_each_passed_cell_once_with_its_halo_and_on_the_stride(seed):
+    rng = np.random.default_rng(seed)
+    tiling, seen = Tiling(1024, 96, 32), Window(-7, 1000, *(32 * rng.integers(7, 38, 2)).tolist())
+    kept = Window(0, seen.col + 96, seen.height - 103, seen.width - 96)
+    passed = (rng.random((seen.height // CELL_PX, seen.width // CELL_PX)) < rng.uniform(0, 0.004)).astype(np.uint8)
+    covered = np.zeros((seen.height, seen.width), int)
+    for around, part in plan_patches(passed, seen, kept, tiling):
+        assert part.intersection(kept) == part and around.intersection(seen) == around
+        assert part.grown(96).intersection(around) == part.grown(96).intersection(seen)
+        assert not np.any(np.array([around.row - seen.row, around.col - seen.col, around.height, around.width]) % 32)
+        covered[part.within(seen)] += 1
+    wanted = passed.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
+    assert covered.max() <= 1 and (covered >= wanted)[kept.within(seen)].all()
+
+
+@pytest.mark.parametrize(("seed", "fixed"), list(itertools.product(range(6), (False, True))))
+def test_screening_changes_no_ship_that_it_passes(seed, fixed):
+    rng = np.random.default_rng(seed)
+    places = rng.uniform(20, (1280, 1080), (12, 2))
+    rgb = marked(1100, 1300, [hull(x, y, rng.uniform(6, 30), 5, rng.uniform(0, 180)) for x, y in places])
+    screened, whole = (detector(screen, fixed=fixed).detect(rgb) for screen in (BlueScreen(), False))
+    assert outlines(screened) == outlines(whole) and len(whole) >= 10
+    assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.8)
+    assert screened.scene.screened + screened.scene.examined == pytest.approx(1)
+
+
+@pytest.mark.parametrize("axis_deg", [0, 40, 90])
+def test_a_long_hull_is_followed_from_one_passed_cell(axis_deg):
+    (ship,) = detector(BlueScreen(), 1024).detect(marked(1000, 1000, [hull(400, 500, 420, 40, axis_deg)]))
+    assert (ship.length_px, ship.width_px) == pytest.approx((420, 40), abs=2)
+
+
+@pytest.mark.parametrize("passed_cols", [(400, 495), (532, 600)])
+def test_a_hull_is_followed_over_a_seam_from_the_next_tiles_halo(passed_cols):
+    rgb = draw(300, 1024, [hull(500, 150, 420, 40)])  # the seam is at 512
+    rgb[150, slice(*passed_cols), 2] = 255
+    (ship,) = detector(BlueScreen()).detect(rgb)
+    assert ship.length_px == pytest.approx(420, abs=2)
+
+
+def test_a_screened_tile_costs_no_inference_and_nodata_is_not_counted_as_screened(tmp_path):
+    rgb = np.ones((600, 1000, 3), np.uint8)
+    rgb[:, 750:] = 0
+    path = save(tmp_path / "a.tif", rgb, "EPSG:32631", rasterio.Affine(1, 0, 5e5, 0, -1, 5e6), nodata=0)
+    screening = detector(BlueScreen())
+    scene = screening.detect(path).scene
+    assert (screening.backend.tiles, scene.examined, scene.screened, scene.nodata) == (0, 0, 0.75, 0.25)
+    assert not scene.doubts()
+
+
+def test_a_screen_that_gives_nan_fails_the_scene():
+    broken = BlueScreen()
+    broken.run = lambda tiles: np.zeros((len(tiles), 1, 4, 4), np.uint8)
+    with pytest.raises(HullwatchError, match="--no-screen"):
+        detector(broken).detect(np.zeros((64, 64, 3), np.uint8))
+
+
+def test_lost_ships_are_counted_by_size_and_by_image():
+    ships = [hull(50, 50, 10, 5), hull(300, 50, 40, 10), hull(50, 300, 40, 10), hull(300, 300, 40, 10)]
+    scenes = [np.maximum(marked(400, 400, ships[1:]), draw(400, 400, ships[:1])), marked(400, 400, ships[:1])]
+    figures = ships_kept(*(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
+    assert [figures[key] for key in ("ships", "kept", "small_kept", "kept_by_image")] == [5, 0.8, 0.5, 0.875]
+
+
+def far_from_land():
+    rgb = np.random.default_rng(0).normal((30, 58, 66), 1.5, (1000, 1000, 3)).astype(np.uint8)
+    harbour = draw_harbour()
+    window = Window.around(harbour.outlines[-1]).grown(8)
+    rgb[500 : 500 + window.height, 500 : 500 + window.width] = harbour.rgb[window.slices]
+    return rgb
+
+
+@pytest.mark.parametrize("backend", ["openvino", "onnxruntime"])
+def test_the_shipped_screen_passes_over_empty_sea_unless_told_not_to(backend):
+    def look(**options):
+        with Detector(backend=backend, **options) as shipped:
+            found = shipped.detect(far_from_land())
+        return len(found), found.scene.screened
+
+    (ships, screened), whole, lowered = look(), look(screen=False), look(threshold=0.05)
+    assert ships == 1 and screened > 0.9
+    assert whole == (1, 0) and lowered[1] == 0
+
+
+def test_no_screen_reaches_the_detector(cli, tmp_path):
+    path = save(tmp_path / "a.tif", far_from_land())
+    shares = []
+    for flags in ([], ["--no-screen"]):
+        cli("detect", path, "-o", tmp_path / "a.geojson", *flags)
+        shares.append(json.loads((tmp_path / "a.geojson").read_text())["scenes"][0]["screened"])
+    assert shares[0] > 0.9 and shares[1] == 0
+
+
+@pytest.mark.parametrize("lost", ["kept", "small_kept"])
+def test_a_screen_that_loses_ships_is_not_used(lost):
+    bundle = load_bundle()
+    graphs = [
+        dataclasses.replace(graph, accuracy={**graph.accuracy, lost: 0.994}) if graph.role == SCREEN else graph
+        for graph in bundle.graphs
+    ]
+    with Detector(dataclasses.replace(bundle, graphs=tuple(graphs))) as unscreened:
+        assert unscreened.detect(far_from_land()).scene.screened == 0
+
+
+def test_a_screen_that_fails_its_self_check_sees_no_scene(tmp_path):
+    bundle = load_bundle(shutil.copytree(load_bundle().root, tmp_path / "b"))
+    answer = bundle.root / "self-check-screen.png"
+    cv2.imwrite(str(answer), 255 - cv2.imread(str(answer), cv2.IMREAD_GRAYSCALE))
+    with pytest.raises(HullwatchError, match=r"screen .* failed its self-check"):
+        Detector(dataclasses.replace(bundle, files={**bundle.files, answer.name: sha256(answer)}))

@@ -1,0 +1,45 @@
+"""Reading parts of training images, again and again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+
+from hullwatch.geometry import Window
+from hullwatch.labels import Sample
+from hullwatch.scenes import Scene, open_scene
+
+OPEN_SCENES = 8
+LARGE_FROM_PX = 2_000_000  # below this, opening again is as cheap as keeping open
+
+
+class Images:
+    """Keeps the first small images decoded, up to `cache_mb`, and the latest large ones open."""
+
+    def __init__(self, cache_mb: float) -> None:
+        self._room = cache_mb * 1e6
+        self._decoded: dict[Path, np.ndarray] = {}
+        self._open: OrderedDict[Path, Scene] = OrderedDict()
+
+    def read(self, sample: Sample, window: Window) -> np.ndarray:
+        """uint8 RGB, which the caller must not change."""
+        if sample.image in self._decoded:
+            return self._decoded[sample.image][window.slices]
+        if sample.height * sample.width >= LARGE_FROM_PX:
+            return self._large(sample.image).read(window).rgb
+        with open_scene(sample.image) as scene:
+            if 3 * scene.window.area > self._room:
+                return scene.read(window).rgb
+            whole = self._decoded[sample.image] = scene.read(scene.window).rgb
+        self._room -= whole.nbytes
+        return whole[window.slices]
+
+    def _large(self, path: Path) -> Scene:
+        if path not in self._open:
+            self._open[path] = open_scene(path)
+        self._open.move_to_end(path)
+        if len(self._open) > OPEN_SCENES:
+            self._open.popitem(last=False)[1].close()
+        return self._open[path]

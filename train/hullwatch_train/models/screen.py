@@ -1,0 +1,25 @@
+"""The screen: a network of a tenth of the default model's cost, which says where a ship may be."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+from hullwatch_train.models.edge import conv_unit
+
+
+class Screen(nn.Sequential):
+    """(N, 3, H, W) to one logit for each cell of 16 by 16 pixels. It reaches 48 px from the cell's centre."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            nn.Conv2d(3, 32, 4, 4, bias=False),
+            nn.BatchNorm2d(32),
+            nn.ReLU(inplace=True),
+            conv_unit(32, 32, 3, stride=2),
+            conv_unit(32, 48, 3, stride=2),
+            conv_unit(48, 48, 3),
+            conv_unit(48, 32, 3),
+            nn.Conv2d(32, 1, 1),
+        )
+        torch.nn.init.zeros_(self[-1].get_parameter("bias"))

@@ -1,0 +1,119 @@
+"""Outlined ships set down on other water, some with a drawn wake.
+
+On open water, labels are mostly loose boxes. These ships teach where a small hull ends and its wake begins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+from hullwatch.geometry import Window, rasterise
+from hullwatch.labels import Label, Sample, Shape
+from hullwatch.ships.keel import Rings, fit_keels
+from hullwatch_train.sea import Water, texture
+
+DONOR_PX = (20, 400)  # long enough for an exact outline
+PASTED_PX = (7, 90)
+SLENDERNESS = 2.0
+FINEST = 3  # a ship is cut out at this many times its new size, at most
+LEAST_CONTRAST = 22  # levels
+WAKE_SHARE = 0.55
+
+
+class Fleet:
+    """The ships that can be pasted: whole, slender and outlined. Each image's are drawn equally often."""
+
+    def __init__(self, samples: Sequence[Sample], read: Callable[[Sample, Window], np.ndarray]) -> None:
+        self._read = read
+        self._donors = [(sample, ships) for sample in samples if (ships := _donors(sample))]
+
+    def paste(self, rgb: np.ndarray, water: Water, labels: Sequence[Label], rng: np.random.Generator) -> Label | None:
+        """Draw a ship into `rgb`, unless the chosen place is not clear water or the ship would not show."""
+        if not self._donors:
+            return None
+        sample, ships = self._donors[rng.integers(len(self._donors))]
+        points, centre, bow, length, beam = ships[rng.integers(len(ships))]
+        scale = min(PASTED_PX[0] * (PASTED_PX[1] / PASTED_PX[0]) ** rng.random() ** 1.3 / length, 1)
+        heading, place = rng.uniform(0, 2 * math.pi), rng.uniform(0, len(rgb), 2)
+        turn = heading - math.atan2(bow[1], bow[0])
+        linear = scale * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+        outline = (points - centre) @ linear.T + place
+        window = Window.around(outline).grown(2)
+        if (
+            window.intersection(Window(0, 0, *rgb.shape[:2])) != window
+            or water.wet[window.slices].mean() < 0.9
+            or any(Window.around(label.points).intersection(window).area for label in labels)
+        ):
+            return None
+        ship, cover = self._cut(sample, points, linear, outline - (window.col, window.row), window)
+        gain = rng.uniform(0.55, 1.1)
+        ship = ship * gain + cover * (water.colour * (1 - gain)).astype(np.float32)
+        if np.abs(ship - cover * water.colour).max() < LEAST_CONTRAST:
+            return None
+        if rng.random() < WAKE_SHARE:
+            foam = _wake(len(rgb), place, heading, length * scale, beam * scale, rng) * water.wet
+            rgb[:] = cv2.blendLinear(rgb, np.full_like(rgb, int(rng.uniform(200, 255))), 1 - foam, foam)
+        rgb[window.slices] = (ship + (1 - cover) * rgb[window.slices] + 0.5).clip(0, 255)
+        return Label(outline, Shape.OUTLINE)
+
+    def _cut(
+        self, sample: Sample, points: np.ndarray, linear: np.ndarray, outline: np.ndarray, window: Window
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ship's colours times its cover, and its cover, as they fall in the window."""
+        source = Window.around(points)
+        fine = min(math.ceil(1 / math.hypot(*linear[0])), FINEST)
+        shift = (outline[0] + linear @ ((source.col, source.row) - points[0] + 0.5)) * fine - 0.5
+        size = (window.width, window.height)
+        matrix = np.column_stack([linear * fine, shift])
+        rgb = cv2.warpAffine(self._read(sample, source), matrix, (size[0] * fine, size[1] * fine))
+        mask = cv2.erode(rasterise(outline, Window(0, 0, window.height, window.width), fine), np.ones((2, 2), np.uint8))
+        layers = np.dstack([rgb * mask[..., None], mask]).astype(np.float32)
+        soft = cv2.GaussianBlur(cv2.resize(layers, size, interpolation=cv2.INTER_AREA), (3, 3), 0.55)
+        return soft[..., :3], soft[..., 3:]
+
+
+def _donors(sample: Sample) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, float, float]]:
+    """Each one's outline, centre, direction to the bow, length and beam."""
+    far = np.array([sample.width, sample.height]) - 2
+    outlines = [
+        label.points
+        for label in sample.labels
+        if label.shape is Shape.OUTLINE and label.points.min() > 2 and (label.points < far).all()
+    ]
+    if not outlines:
+        return []
+    keels = fit_keels(Rings.of(outlines))
+    donors = []
+    for points, centre, axis, length, beam in zip(
+        outlines, keels.centre, keels.direction, keels.length, keels.width, strict=True
+    ):
+        if DONOR_PX[0] <= length <= DONOR_PX[1] and SLENDERNESS * beam <= length and beam >= 3:
+            moments = cv2.moments((points - centre).astype(np.float32))
+            aft = axis @ (moments["m10"], moments["m01"]) > 0  # a bow tapers, so the bulk lies aft
+            donors.append((points, centre, -axis if aft else axis, float(length), float(beam)))
+    return donors
+
+
+def _wake(
+    size: int, place: np.ndarray, heading: float, length: float, beam: float, rng: np.random.Generator
+) -> np.ndarray:
+    """How much of each pixel is foam: a trail that widens and fades astern, and often two arms from the bow."""
+    x, y = (np.arange(size, dtype=np.float32) + np.float32(0.5 - at) for at in place)
+    cos, sin = math.cos(heading), math.sin(heading)
+    astern, abeam = -(x * cos + y[:, None] * sin), x * sin - y[:, None] * cos
+    behind = astern.clip(0, None)
+    abeam = np.abs(abeam + behind * behind * rng.normal(0, 0.002) * (rng.random() < 0.4))
+    reach = min(length * rng.uniform(0.5, 5), 120)
+    half_width = beam * rng.uniform(0.3, 0.75) + behind * rng.uniform(0, 0.14)
+    foam = np.exp(-((abeam / half_width) ** 2).clip(0, 20)) * (astern / length * 4 - rng.uniform(0, 1.2)).clip(0, 1)
+    if rng.random() < 0.55:
+        from_bow = (astern + length * rng.uniform(0, 0.4)).clip(0, None)
+        off_arm = (abeam - beam / 2 - from_bow * rng.uniform(0.05, 0.35)) / (0.6 + from_bow * rng.uniform(0.01, 0.06))
+        foam += np.exp(-(off_arm**2).clip(0, 20)) * (from_bow / 3).clip(0, 1) * rng.uniform(0.2, 0.7)
+    streaks = texture(size, rng, heading, rng.uniform(0.7, 1.3), rng.uniform(1, 4))
+    strength = 0.2 * 9 ** rng.random()
+    return (foam * np.exp(-behind / reach) * (1 + rng.uniform(0.1, 0.35) * streaks) * strength).clip(0, 1)

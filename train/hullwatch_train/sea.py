@@ -1,0 +1,91 @@
+"""Drawn weather on the water of a crop. Labelled imagery is mostly calm, and a model takes the rest for ships."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from hullwatch.geometry import Window
+from hullwatch.labels import Label
+
+WATER_LEVELS = 24  # how far from its usual colour water may be
+WATER_SHARE = 0.7
+TEXTURE_PX, TEXTURES = 512, 24
+
+
+class Water(NamedTuple):
+    colour: np.ndarray
+    wet: np.ndarray  # float32 (H, W): 1 on water, 0 on what stands out from it
+    faintest_ship: float  # how far it stands out, in levels
+
+
+def find_water(rgb: np.ndarray, labels: Sequence[Label]) -> Water | None:
+    """None unless most of the crop is one colour, which is taken for water. A bare field does no harm."""
+    coarse = cv2.resize(rgb, (16, 16), interpolation=cv2.INTER_AREA).reshape(-1, 3)
+    coarse = coarse[coarse.any(axis=1)]  # less what lies beyond the image
+    if len(coarse) < 128:
+        return None
+    colour = np.median(coarse, axis=0)
+    if (np.abs(coarse - colour).max(axis=1) < WATER_LEVELS).mean() < WATER_SHARE:
+        return None
+    apart = functools.reduce(cv2.max, cv2.split(cv2.absdiff(rgb, np.array([*colour, 0]))))
+    crop = Window(0, 0, *apart.shape)
+    ships = [part for label in labels if (part := Window.around(label.points).intersection(crop)).area]
+    wet = (2 - apart.astype(np.float32) / WATER_LEVELS).clip(0, 1) * (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 0)
+    return Water(colour, wet, min((float(apart[ship.slices].max()) for ship in ships), default=255.0))
+
+
+def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarray:
+    """Waves, glint and whitecaps, never so strong that they would hide a labelled ship."""
+    size, heading = len(rgb), rng.uniform(0, 2 * math.pi)
+    waves = texture(size, rng, heading, rng.uniform(0.6, 2.0), rng.uniform(1, 3))
+    height = min(_log_uniform(rng, 1.5, 24), water.faintest_ship / 6)
+    glint = rng.uniform(0, 0.5) * (rng.random() < 0.4)
+    light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
+    if rng.random() < 0.7:
+        light += _whitecaps(size, heading, rng) * np.float32(min(_log_uniform(rng, 30, 230), water.faintest_ship))
+    light *= water.wet
+    return cv2.add(rgb, cv2.merge([light * np.float32(tint) for tint in rng.uniform(0.88, 1, 3)]), dtype=cv2.CV_8U)
+
+
+def texture(
+    size: int, rng: np.random.Generator, heading: float = 0, grain: float = 1, stretch: float = 1
+) -> np.ndarray:
+    """float32 noise of about unit deviation, `grain` times as coarse as a pixel and drawn out along the heading."""
+    cos, sin = math.cos(heading) / grain, math.sin(heading) / grain
+    matrix = np.column_stack([[[cos / stretch, sin / stretch], [-sin, cos]], rng.uniform(0, TEXTURE_PX, 2)])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(_noise(rng.integers(TEXTURES)), matrix, (size, size), flags=flags, borderMode=cv2.BORDER_WRAP)
+
+
+def _whitecaps(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
+    """From 0 to 1: many ragged specks, a few of them large and bright, in trails of thinner foam."""
+    count = int(_log_uniform(rng, 4, 60) * (size / 128) ** 2) + 1
+    caps, radius = np.zeros((size, size), np.uint8), rng.uniform(0.7, 2.2)
+    strengths, spreads = rng.random(count) ** rng.uniform(1, 3), np.exp(rng.normal(0, 0.4, (count, 2)))
+    for centre, strength, spread in zip(rng.integers(size, size=(count, 2)).tolist(), strengths, spreads, strict=True):
+        axes = (radius * (0.5 + strength) * spread * (1.3, 0.7)).round().astype(int).tolist()
+        cv2.ellipse(caps, centre, axes, math.degrees(heading) + rng.normal(0, 25), 0, 360, (40 + 215 * strength,), -1)
+    foam = cv2.GaussianBlur(caps.astype(np.float32) / 255, (0, 0), rng.uniform(0.6, 1.1))
+    trails = cv2.blur(foam, (9, 9)) * np.float32(rng.uniform(0, 1.5))
+    ragged = texture(size, rng, heading, rng.uniform(0.7, 1.4))
+    return (foam * (1 + np.float32(rng.uniform(0.1, 0.5)) * ragged) + trails * ragged.clip(0, None)).clip(0, 1)
+
+
+@functools.cache
+def _noise(number: int) -> np.ndarray:
+    """It tiles. Each has its own share of swell, chop and ripple."""
+    rng = np.random.default_rng(number)
+    frequency = np.hypot(np.fft.fftfreq(TEXTURE_PX)[:, None], np.fft.rfftfreq(TEXTURE_PX))
+    strength = (frequency + rng.uniform(0.02, 0.15)) ** -rng.uniform(0.3, 1.8) * np.exp(-((frequency / 0.33) ** 2))
+    noise = np.fft.irfft2(np.fft.rfft2(rng.standard_normal((TEXTURE_PX, TEXTURE_PX))) * strength)
+    return ((noise - noise.mean()) / noise.std()).astype(np.float32)
+
+
+def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return low * (high / low) ** rng.random()
