@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from hullwatch.ais.earth import flatten, norm, to_xyz
-from hullwatch.ais.reports import Report
+from hullwatch.ais.reports import LONLAT, TIME, Report
 
 HEARD_WITHIN_M = 20_000.0
 HEARD_ONE_SIDE_S = 300.0  # a vessel at rest reports every three minutes
@@ -17,8 +17,8 @@ HEARD_BOTH_SIDES_S = 600.0
 
 def covered(places: np.ndarray, time_s: float, reports: Sequence[Report]) -> np.ndarray:
     """Whether the reports cover each of (n, 2) longitudes and latitudes, all in one scene, at the time."""
-    table = np.array([report[:3] for report in reports], float).reshape(-1, 3)
-    heard, after_s = to_xyz(table[:, 1:]), table[:, 0] - time_s
+    table = np.array(reports, float).reshape(-1, len(Report._fields))
+    heard, after_s = to_xyz(table[:, LONLAT]), table[:, TIME] - time_s
     lately = np.abs(after_s) <= HEARD_BOTH_SIDES_S
     both_sides = _near(places, heard[lately & (after_s < 0)]) & _near(places, heard[lately & (after_s > 0)])
     return both_sides | _near(places, heard[np.abs(after_s) <= HEARD_ONE_SIDE_S])

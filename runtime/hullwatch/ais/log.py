@@ -18,11 +18,11 @@ from hullwatch.ais.coverage import HEARD_ONE_SIDE_S, HEARD_WITHIN_M
 from hullwatch.ais.index import Index
 from hullwatch.ais.reports import Particulars, Reader, Report
 from hullwatch.ais.source import READ_ERRORS
-from hullwatch.ais.times import utc_text
 from hullwatch.errors import InputError
 from hullwatch.results import Detection, UnseenVessel
+from hullwatch.scenes.times import utc_text
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 WINDOW_S = 1800
 REPORTS_A_SIDE = 3
@@ -74,8 +74,8 @@ class AisLog:
         first_s, last_s = self._span_s()
         record = {
             "log": self.path.name,
-            "first": utc_text(first_s) if first_s <= last_s else None,
-            "last": utc_text(last_s) if first_s <= last_s else None,
+            "first": utc_text(first_s, "seconds") if first_s <= last_s else None,
+            "last": utc_text(last_s, "seconds") if first_s <= last_s else None,
             "reports": len(reports),
             "without_heading": sum(report.heading_deg is None for report in reports),
             "skipped": dict(sorted(skipped.items())),
@@ -128,7 +128,7 @@ class AisLog:
         except InputError as error:
             trouble = str(error)
         if trouble and trouble != self._trouble:
-            logger.warning("%s", trouble)
+            log.warning("%s", trouble)
         self._trouble = trouble
 
     def _tracks(self, time_s: float, skipped: Counter[str]) -> dict[int, list[Report]]:
@@ -177,7 +177,7 @@ class AisLog:
         if gap_s <= HEARD_ONE_SIDE_S:
             return f"the log heard no vessel within {HEARD_WITHIN_M / 1000:.0f} km at the time of the image"
         if time_s > last_s:
-            return f"the log ends at {utc_text(last_s)}, before the image was taken"
+            return f"the log ends at {utc_text(last_s, 'seconds')}, before the image was taken"
         if time_s < first_s:
-            return f"the log begins at {utc_text(first_s)}, after the image was taken"
+            return f"the log begins at {utc_text(first_s, 'seconds')}, after the image was taken"
         return "the log has a gap at the time of the image"

@@ -28,6 +28,10 @@ class Report(NamedTuple):
     heading_deg: float | None
 
 
+TIME, LONLAT, SPEED, COURSE, HEADING = 0, slice(1, 3), 3, 4, 5
+"""The columns of an array of reports."""
+
+
 class Particulars(NamedTuple):
     name: str | None = None
     length_m: float | None = None

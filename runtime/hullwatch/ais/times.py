@@ -47,10 +47,6 @@ class Clock:
         return day_first if self.day_first else month_first
 
 
-def utc_text(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
-
-
 @lru_cache(maxsize=1 << 17)  # a day's seconds, for a log that is not in order
 def _readings(text: str) -> tuple[float | None, float | None]:
     """The time if days come before months, and if months come before days."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hullwatch.ais.earth import RADIUS_M, norm, to_xyz, towards
-from hullwatch.ais.reports import Report
+from hullwatch.ais.reports import COURSE, HEADING, LONLAT, SPEED, TIME, Report
 
 STILL_M_S = 0.25  # half a knot: below it, speed and course are the receiver's noise
 FASTEST_M_S = 55.0
@@ -40,8 +40,8 @@ def positions_at(time_s: float, tracks: Mapping[int, Sequence[Report]]) -> Posit
     """Each track is interpolated between the reports on either side, or run on from the nearest."""
     pairs = np.array([_pair(time_s, track) for track in tracks.values()], float).reshape(-1, 2, len(Report._fields))
     near, far = pairs[:, 0], pairs[:, 1]
-    start, end = to_xyz(near[:, 1:3]), to_xyz(far[:, 1:3])
-    since_s, leg_s = time_s - near[:, 0], far[:, 0] - near[:, 0]
+    start, end = to_xyz(near[:, LONLAT]), to_xyz(far[:, LONLAT])
+    since_s, leg_s = time_s - near[:, TIME], far[:, TIME] - near[:, TIME]
     gap_s = np.abs(since_s)
     leg_s[leg_s == 0] = np.nan
     share, mean_velocity = since_s / leg_s, (end - start) / leg_s[:, None]
@@ -60,12 +60,12 @@ def positions_at(time_s: float, tracks: Mapping[int, Sequence[Report]]) -> Posit
     bend = since_s[:, None] * ahead * (ahead * (reported - velocity) - (1 - ahead) * (far_reported - velocity))
     xyz[smooth] += bend[smooth]
 
-    speed = np.fmax(speed, near[:, 3])
+    speed = np.fmax(speed, near[:, SPEED])
     adrift_s = np.where(between, gap_s * (1 - share), gap_s)
     blind = ~between & np.isnan(reported[:, 0]) & np.isnan(derived[:, 0])
     speed = np.where(np.isnan(speed), UNKNOWN_SPEED_M_S, speed)
     drift_m = CLOCK_S * speed + adrift_s * (SWING_M_S + np.where(blind, 1, VEER) * speed)
-    heading_deg = np.where(gap_s <= HEADING_LASTS_S, near[:, 5], np.nan)
+    heading_deg = np.where(gap_s <= HEADING_LASTS_S, near[:, HEADING], np.nan)
     return Positions(np.array(list(tracks), np.int64), xyz, drift_m, gap_s, heading_deg)
 
 
@@ -89,5 +89,5 @@ def _could_run(start: Report, end: Report) -> bool:
 
 def _velocity(reports: np.ndarray) -> np.ndarray:
     """NaN where it was not reported. A vessel that lies still needs no course."""
-    speed = reports[:, 3:4]
-    return np.where(speed < STILL_M_S, 0.0, speed * towards(reports[:, 1:3], reports[:, 4]))
+    speed = reports[:, SPEED, None]
+    return np.where(speed < STILL_M_S, 0.0, speed * towards(reports[:, LONLAT], reports[:, COURSE]))

@@ -11,7 +11,7 @@ from hullwatch.errors import InputError, OutputError
 from hullwatch.outputs.nmea import sentences
 from hullwatch.results import Detection
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # UDP drops what a receiver has no room for, and a socket's usual buffer holds a few hundred datagrams.
 BURST, PAUSE_S = 20, 0.01
@@ -57,7 +57,7 @@ class UdpSender:
     def send(self, detection: Detection) -> None:
         """Send a scene's targets. After an `OutputError`, the sender can still be used."""
         if detection.ships and detection.scene.frame != "wgs84":
-            logger.warning("%s has no place on the map, so its ships were not sent as targets", detection.scene.source)
+            log.warning("%s has no place on the map, so its ships were not sent as targets", detection.scene.source)
         for sentence in sentences(detection):
             try:
                 self._socket.sendto(sentence.encode(), self._peer)

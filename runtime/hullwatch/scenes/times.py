@@ -1,4 +1,4 @@
-"""When a scene was imaged."""
+"""When a scene was imaged, and times in UTC as text."""
 
 from __future__ import annotations
 
@@ -37,6 +37,15 @@ def parse_time(text: str) -> datetime | None:
     except (ValueError, OverflowError):
         return None
     return None if time.timestamp() == 0 else time  # GDAL's answer for a time that it could not parse
+
+
+def utc_text(time: datetime | float, timespec: str = "auto") -> str:
+    """A time, or seconds since 1970, as ISO 8601 with a Z. With no zone it is UTC. `timespec` is `isoformat`'s."""
+    if not isinstance(time, datetime):
+        time = datetime.fromtimestamp(time, timezone.utc)
+    if time.tzinfo is not None:
+        time = time.astimezone(timezone.utc).replace(tzinfo=None)
+    return time.isoformat(timespec=timespec) + "Z"
 
 
 def imaging_time(path: Path, tags: Mapping[str, str], camera: datetime | None) -> tuple[datetime | None, str | None]:

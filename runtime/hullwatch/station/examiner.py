@@ -97,9 +97,8 @@ class Examiner:
         images = {path}
         if self._reads_sets or not names.is_band(path.name):
             images |= with_parts([path]) - {Path(os.path.realpath(path))}
-        parts = {Path(name) for image in images for name in (str(image), *names.sidecars(str(image)))}
         digest = hashlib.sha256()
-        for part in sorted(filter(os.path.isfile, parts)):
+        for part in names.with_sidecars(images):
             try:
                 with part.open("rb") as file:
                     status = os.fstat(file.fileno())

@@ -14,9 +14,10 @@ from typing import Any
 
 from hullwatch.errors import OutputError
 from hullwatch.station import messages
+from hullwatch.station.folders import remove
 from hullwatch.station.inbox import Arrival, Inbox
 from hullwatch.station.logs import event
-from hullwatch.station.outbox import Outbox, remove
+from hullwatch.station.outbox import Outbox
 from hullwatch.station.plan import Plan
 from hullwatch.station.state import DONE, PART, SET_ASIDE, Record, State
 

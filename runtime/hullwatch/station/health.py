@@ -15,7 +15,8 @@ from typing import Any
 from hullwatch.errors import OutputError
 from hullwatch.outputs.text import all_unicode, unicode
 from hullwatch.report.index import IndexEntry, render_index
-from hullwatch.station.logs import event, utc_text
+from hullwatch.scenes.times import utc_text
+from hullwatch.station.logs import TIMESPEC, event
 from hullwatch.station.outbox import Outbox
 from hullwatch.station.plan import ENDINGS, Plan
 from hullwatch.station.state import Record, State
@@ -32,11 +33,12 @@ MAX_PROBLEMS = 20
 class Health:
     def __init__(self, plan: Plan, state: State, outbox: Outbox, present: Container[str]) -> None:
         self._plan, self._state, self._outbox, self._present = plan, state, outbox, present
-        self._started = utc_text(time.time())
+        self._started = utc_text(time.time(), TIMESPEC)
         self._checked = self._written = self._indexed = float("-inf")
         self._health: dict[str, Any] = {}
         self._index: object = None
-        self._warned: set[str] = set()
+        self._low: set[str] = set()
+        self._unwritten = False
         self._commits = -1
         self._last_success: dict[str, Any] | None = None
         self._set_aside: list[str] = []
@@ -54,8 +56,9 @@ class Health:
             for place, free in free_mb.items()
             if free < self._plan.low_disk_mb
         }
-        for warning in sorted(low - self._warned):
+        for warning in sorted(low - self._low):
             log.warning("%s", warning, extra=event("low_disk", free_mb=free_mb))
+        self._low = low
         problems = [*problems[:MAX_PROBLEMS], *sorted(low)]
         if self._commits != self._state.commits:
             self._read_records()
@@ -64,25 +67,28 @@ class Health:
         health["set_aside"] = sum(name in self._present for name in self._set_aside)
         try:
             if health != self._health or now - self._written >= LATEST_S:
-                head = {"format": FORMAT, "updated": utc_text(time.time()), "started": self._started}
+                head = {"format": FORMAT, "updated": utc_text(time.time(), TIMESPEC), "started": self._started}
                 whole = head | health | {"free_mb": free_mb, "pid": os.getpid()}
                 self._outbox.write("health.json", json.dumps(all_unicode(whole), indent=1) + "\n")
                 self._health, self._written = health, now
             line = " ".join([f"{status}, with {facts['backlog']} waiting.", *(f"{p}." for p in problems)])
             if line != self._index or now - self._indexed >= INDEX_LATEST_S:
                 entries = [_entry(record) for record in self._state.recent(INDEX_SCENES)]
-                self._outbox.write("index.html", render_index(entries, unicode(f"At {_second(time.time())}: {line}")))
+                heading = unicode(f"At {utc_text(time.time(), 'seconds')}: {line}")
+                self._outbox.write("index.html", render_index(entries, heading))
                 self._index, self._indexed = line, now
         except (OutputError, OSError) as error:
-            if "unwritten" not in self._warned:
+            if not self._unwritten:
                 log.error("the health file or the index is out of date: %s", error, extra=event("fault"))
-            low.add("unwritten")
-        self._warned = low
+            self._unwritten = True
+        else:
+            self._unwritten = False
 
     def _read_records(self) -> None:
         last = self._state.last_success()
         if last is not None:
-            self._last_success = {"time": utc_text(last.time), "scene": last.name, "ships": last.summary["ships"]}
+            finished = utc_text(last.time, TIMESPEC)
+            self._last_success = {"time": finished, "scene": last.name, "ships": last.summary["ships"]}
         self._set_aside, self._commits, self._index = self._state.set_aside(), self._state.commits, None
 
     def _free_mb(self) -> dict[str, int]:
@@ -95,16 +101,12 @@ class Health:
         return free
 
 
-def _second(seconds: float) -> str:
-    return utc_text(seconds)[:19] + "Z"
-
-
 def _entry(record: Record) -> IndexEntry:
     summary = all_unicode(record.summary)
     replaced = ["a later result under this name has replaced it"] if summary.get("replaced") else []
     return IndexEntry(
         source=unicode(record.name),
-        processed=_second(record.time),
+        processed=utc_text(record.time, "seconds"),
         time=summary.get("imaged"),
         ships=summary.get("ships", 0),
         unmatched=summary.get("unmatched", 0),

@@ -6,14 +6,12 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timezone
 from typing import Any
 
 from hullwatch.outputs.text import all_unicode
+from hullwatch.scenes.times import utc_text
 
-
-def utc_text(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+TIMESPEC = "milliseconds"  # of the times in the log and in health.json
 
 
 def event(name: str, **fields: Any) -> dict[str, Any]:
@@ -23,7 +21,7 @@ def event(name: str, **fields: Any) -> dict[str, Any]:
 
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": utc_text(record.created), "level": record.levelname.lower(), "event": "message"}
+        line = {"time": utc_text(record.created, TIMESPEC), "level": record.levelname.lower(), "event": "message"}
         line |= {**getattr(record, "fields", {}), "message": record.getMessage()}
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)

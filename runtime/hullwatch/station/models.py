@@ -12,9 +12,9 @@ from pathlib import Path
 
 from hullwatch.bundle import MANIFEST
 from hullwatch.errors import HullwatchError
+from hullwatch.station.folders import remove
 from hullwatch.station.logs import event
 from hullwatch.station.messages import Fault, Ready
-from hullwatch.station.outbox import remove
 from hullwatch.station.plan import Plan
 from hullwatch.station.process import Worker
 from hullwatch.station.state import State

@@ -8,6 +8,8 @@ from __future__ import annotations
 import hashlib
 import os
 import posixpath
+from collections.abc import Iterable
+from pathlib import Path
 
 from hullwatch.scenes.band_files import BAND_NAME
 from hullwatch.scenes.find import IMAGE_SUFFIXES
@@ -33,6 +35,7 @@ def is_passed_over(base: str) -> bool:
 
 
 def is_image(name: str) -> bool:
+    """A video counts as one."""
     return posixpath.splitext(name)[1].lower() in SCENE_SUFFIXES
 
 
@@ -56,6 +59,12 @@ def sidecars(image: str) -> list[str]:
     stem, suffix = posixpath.splitext(image)
     pairs = [(image, end) for end in _AFTER_NAME] + [(stem, end) for end in (*_AFTER_STEM, *_world_endings(suffix))]
     return [start + spell(end) for start, end in pairs for spell in (str.lower, str.upper)]
+
+
+def with_sidecars(images: Iterable[Path]) -> list[Path]:
+    """Those of the images, and of their sidecars, that are on disk. In sorted order."""
+    files = {Path(name) for image in map(str, images) for name in (image, *sidecars(image))}
+    return sorted(filter(os.path.isfile, files))
 
 
 def family(name: str) -> str:

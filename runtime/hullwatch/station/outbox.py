@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import posixpath
-import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from hullwatch.atomic import atomic_path
+from hullwatch.station.folders import make_folder, remove, sync_folder
 from hullwatch.station.inbox import Arrival
 from hullwatch.station.names import result_stem
 from hullwatch.station.plan import Plan
-from hullwatch.station.state import Record, State, make_folder, sync_folder
+from hullwatch.station.state import Record, State
 from hullwatch.text import printable
 
 EARLIER, SET_ASIDE_FOLDER, REASON = "earlier", "set-aside", ".txt"
@@ -98,10 +98,3 @@ class Outbox:
     def _free_names(self, stem: str, endings: list[str], version: int) -> dict[str, str]:
         choices = ({end: f"{EARLIER}/{stem}.{number}{end}" for end in endings} for number in itertools.count(version))
         return next(names for names in choices if not any(os.path.lexists(self._outdir / n) for n in names.values()))
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
+from hullwatch.station.folders import remove
 from hullwatch.station.inbox import Inbox
 from hullwatch.station.logs import event
 from hullwatch.station.names import is_scene
-from hullwatch.station.outbox import remove
 from hullwatch.station.plan import Plan
 from hullwatch.station.state import EXPIRED, State
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from hullwatch.errors import OutputError
+from hullwatch.station.folders import make_folder, sync_folder
 
 FORMAT = 1
 DONE, SET_ASIDE, PART, EXPIRED = "done", "set aside", "part", "expired"
@@ -169,19 +170,3 @@ class State:
         with self._db:
             for name in map(os.fsencode, names):
                 self._db.execute("DELETE FROM scenes WHERE name = ? AND status = ?", [name, EXPIRED])
-
-
-def make_folder(folder: Path) -> None:
-    """With its parents, so that it survives a power cut."""
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        sync_folder(folder.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from hullwatch.atomic import atomic_path
 from hullwatch.bundle import MANIFEST, SHIPPED, Bundle
-from hullwatch.errors import HullwatchError, InferenceError, UnavailableError
+from hullwatch.errors import HullwatchError, InferenceError, InputError, UnavailableError
 from hullwatch.station import messages
 from hullwatch.station.examiner import Examiner
 from hullwatch.station.logs import json_logs
@@ -92,10 +92,10 @@ def _keep_copy(bundle: Bundle, models: Path) -> str | None:
                     continue
                 source = bundle.path(file)
                 if not (copy.root / file).resolve().is_relative_to(copy.root.resolve()):
-                    raise InferenceError(f"{file} is no plain path inside the bundle")
+                    raise InputError(f"{file} is no plain path inside the bundle")
                 with atomic_path(copy.root / file) as draft:
                     shutil.copyfile(source, draft)
-                copy.path(file)
+                copy.path(file)  # raises if the source changed while it was copied
             copy.save()
     except HullwatchError as error:
         log.warning("no copy of the model was kept to fall back on: %s", error)
