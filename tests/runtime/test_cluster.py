@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import ray_cluster
+from hullwatch.cluster.spread import scene_state
 from hullwatch.demo import draw_harbour, write_harbour
 
 ISOLATED = ["unshare", "--map-root-user", "--net"]
@@ -28,6 +29,19 @@ def test_two_workers_give_the_local_result_through_a_crash_and_a_resume(cli, tmp
     assert told["second"][1] == 0 and "4 of 5 files are done already" in told["second"][0]
     assert (tmp_path / "ray.geojson").read_text() == (tmp_path / "local.geojson").read_text()
     assert not (tmp_path / "ray.geojson.journal").exists()
+
+
+@pytest.mark.parametrize("changed", ["a.jp2", "a.j2w", "a.IMD", "a.jp2.aux.xml"])
+def test_a_scene_is_stale_once_any_file_that_it_is_read_from_changes(tmp_path, changed):
+    (tmp_path / "a.jp2").write_text("old")
+    (vrt := tmp_path / "mosaic.vrt").write_text(
+        '<VRTDataset><SourceFilename relativeToVRT="1">a.jp2</SourceFilename></VRTDataset>'
+    )
+    before = scene_state(vrt)
+    (tmp_path / "b.jp2").write_text("another scene")
+    assert scene_state(vrt) == before
+    (tmp_path / changed).write_text("newer")
+    assert scene_state(vrt) != before
 
 
 def test_an_address_with_no_cluster_is_refused(cli, tmp_path):

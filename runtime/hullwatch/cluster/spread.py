@@ -21,16 +21,15 @@ from hullwatch.detector import Progress
 from hullwatch.errors import HullwatchError, InputError, UnavailableError, needs_extra
 from hullwatch.inputs import source_names
 from hullwatch.results import Detection, Failure
-from hullwatch.scenes.band_files import band_files
+from hullwatch.scenes.find import with_parts
 from hullwatch.settings import Settings
+from hullwatch.station.names import with_sidecars
 
 log = logging.getLogger(__name__)
 
 TRIES = 3
 QUEUED_PER_CORE = 4
 CONNECT_S = 5
-SIDECARS = (".aux.xml", ".msk")
-WORLD_FILES = (".tfw", ".jgw", ".pgw", ".wld", ".prj", ".RPB")
 
 
 def spread(
@@ -46,7 +45,7 @@ def spread(
     settings = dataclasses.replace(settings, model=model, **files)  # type: ignore[arg-type]
     job = _digest(settings, bundle.checksum, *map(_state, settings.files))
     paths, names = [path.absolute() for path in paths], source_names(paths)
-    keys = [_digest(job, name, *map(_state, _parts(path))) for path, name in zip(paths, names, strict=True)]
+    keys = [_digest(job, name, scene_state(path)) for path, name in zip(paths, names, strict=True)]
     with _connected(address) as ray, closing(Journal(journal_path)) as journal:
         finished = journal.finished()
         waiting = deque(place for place, key in enumerate(keys) if key not in finished)
@@ -110,13 +109,9 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _parts(path: Path) -> list[Path]:
-    return [
-        path,
-        *(band_files(path) or ()),
-        *(Path(f"{path}{end}") for end in SIDECARS),
-        *map(path.with_suffix, WORLD_FILES),
-    ]
+def scene_state(path: Path) -> list[object]:
+    """Changes with any file that the scene is read from: its bands, a VRT's sources, and their sidecars."""
+    return [_state(file) for file in with_sidecars({path, *with_parts([path])})]
 
 
 def _state(path: Path) -> object:

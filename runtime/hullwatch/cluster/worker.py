@@ -18,7 +18,7 @@ from hullwatch.settings import Settings
 class Examined(NamedTuple):
     whole: bool  # no part of the file failed
     packed: bytes
-    using: str
+    using: str  # the model and backend; empty if the worker died
 
 
 @functools.lru_cache(maxsize=1)
