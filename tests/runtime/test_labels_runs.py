@@ -5,7 +5,7 @@ import pytest
 
 from hullwatch.geometry import Window, area, rasterise
 from hullwatch.labels.polygons import blobs, join
-from hullwatch.labels.runs import decode_airbus, decode_coco, encode_airbus, encode_coco
+from hullwatch.labels.runs import decode_airbus, decode_coco, encode_airbus
 
 # Pixels are numbered   1  4  7 10 13      . # . . .
 #                       2  5  8 11 14      . # . . .
@@ -52,24 +52,24 @@ def test_run_lengths_round_trip():
     for mask, window, height, width in random_masks(150):
         expected = whole(mask, window, height, width)
         airbus = decode_airbus(encode_airbus(mask, window, height), height, width)
-        coco = decode_coco(encode_coco(mask, window, height, width), height, width)
         assert np.array_equal(whole(*airbus, height, width), expected)
-        assert np.array_equal(whole(*coco, height, width), expected)
 
 
-def test_compressed_counts_equal_those_of_pycocotools():
+def test_the_compressed_counts_of_pycocotools_are_read():
     reference = pytest.importorskip("pycocotools.mask")
     for mask, window, height, width in random_masks(150):
-        expected = reference.encode(np.asfortranarray(whole(mask, window, height, width)))["counts"].decode()
-        assert encode_coco(mask, window, height, width) == expected
+        expected = whole(mask, window, height, width)
+        counts = reference.encode(np.asfortranarray(expected))["counts"].decode()
+        assert np.array_equal(whole(*decode_coco(counts, height, width), height, width), expected)
 
 
 def test_a_ship_in_a_huge_scene_costs_only_its_window():
     side, window = 100_000, Window(70_000, 90_000, 3, 3)
+    counts = [window.col * side + window.row, 3, side - 1, 1, side - 1, 1]
     tracemalloc.start()
     found = [
         decode_airbus(encode_airbus(L_SHAPE, window, side), side, side),
-        decode_coco(encode_coco(L_SHAPE, window, side, side), side, side),
+        decode_coco([*counts, side * side - sum(counts)], side, side),
     ]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hullwatch.atomic import atomic_path
-from hullwatch.bundle import Bundle, Graph
+from hullwatch.bundle import Bundle
 from hullwatch.engines.gpu import Gpu
 from hullwatch.engines.library import FULL, RTX, Library
 from hullwatch.errors import InputError
@@ -116,19 +116,12 @@ def choose_spec(
 
 def window_for(bundle: Bundle, asked: int | None) -> int:
     """The side that the network takes for a tile of `asked` pixels."""
-    tiling = bundle.tiling
-    if asked is None or tiling.fixed:
-        return tiling.window
-    return tiling.round_up(asked)
-
-
-def graph_of(bundle: Bundle, spec: EngineSpec) -> Graph | None:
-    return next((graph for graph in bundle.graphs if graph.sha256 == spec.graph_sha256), None)
+    return bundle.tiling.window if asked is None else bundle.tiling.side_for(asked)
 
 
 def misfit(spec: EngineSpec, bundle: Bundle, precision: str, window: int | None, library: Library, gpu: Gpu) -> str:
     """Why an engine that was built beforehand cannot be used here; empty if it can."""
-    if graph_of(bundle, spec) is None:
+    if all(graph.sha256 != spec.graph_sha256 for graph in bundle.segmenters):
         return f"was built from another model than {bundle.root}; name that one with --model"
     if precision not in ("auto", spec.precision):
         return f"is {spec.precision}, and --precision asks for {precision}"

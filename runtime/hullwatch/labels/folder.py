@@ -55,6 +55,10 @@ def is_label_folder(name: str) -> bool:
     return bool(LABEL_FOLDER.match(spaced) or (LABEL_FOLDER.search(spaced) and not IMAGE_FOLDER.search(spaced)))
 
 
+def _is_image_folder(name: str) -> bool:
+    return bool(IMAGE_FOLDER.search(" ".join(words(name))))
+
+
 def labels_beside(images: Path) -> Path:
     """Where YOLO keeps the labels of a folder of images: the last `images` in its path becomes `labels`."""
     for folder in (images, *images.parents):
@@ -70,11 +74,7 @@ def _key(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _place(folders: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(
-        name
-        for name in folders
-        if not (is_label_folder(name) or IMAGE_FOLDER.search(" ".join(words(name))) or split_of([name]))
-    )
+    return tuple(name for name in folders if not (is_label_folder(name) or _is_image_folder(name) or split_of([name])))
 
 
 class Folder:
@@ -163,6 +163,6 @@ class Folder:
 
     def _in_mask_folder(self, path: Path) -> bool:
         for name in reversed(self.folders(path)):
-            if is_label_folder(name) or IMAGE_FOLDER.search(" ".join(words(name))):
+            if is_label_folder(name) or _is_image_folder(name):
                 return is_label_folder(name)
         return False

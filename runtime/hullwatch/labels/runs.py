@@ -31,21 +31,6 @@ def decode_airbus(text: str, height: int, width: int) -> tuple[np.ndarray, Windo
     return _paint(starts - 1, starts - 1 + lengths, height, width)
 
 
-def encode_coco(mask: np.ndarray, window: Window, height: int, width: int) -> str:
-    """The compressed `counts` of a mask that covers `window` of an image of the given size."""
-    counts = np.diff(_runs(mask, window, height).ravel(), prepend=0, append=height * width).tolist()
-    if not counts[-1]:
-        counts.pop()
-    codes = []
-    for index, count in enumerate(counts):
-        value = count - counts[index - 2] if index > 2 else count
-        while not -16 <= value < 16:
-            codes.append(32 | value & 31)
-            value >>= 5
-        codes.append(value & 31)
-    return "".join(chr(48 + code) for code in codes)
-
-
 def decode_coco(counts: str | Sequence[int], height: int, width: int) -> tuple[np.ndarray, Window]:
     """The uint8 mask of compressed or plain `counts`, and the smallest window that holds it."""
     lengths = _expand(counts) if isinstance(counts, str) else counts

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hullwatch.errors import InputError
+from hullwatch.geometry import near_lon
 from hullwatch.labels.classes import SHIPS_ONLY
 from hullwatch.labels.collector import NO_IMAGE, Collector, Mark
 from hullwatch.labels.files import head, read_json, reading
@@ -130,7 +131,8 @@ class Layer:
 
 
 def _offsets(lonlat: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    return (lonlat - centre + 180) % 360 - 180
+    lon, lat = lonlat.T
+    return np.column_stack((near_lon(lon, centre[0]), lat)) - centre
 
 
 def _to_lonlat(document: dict[str, Any]) -> Transform:
