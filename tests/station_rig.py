@@ -92,7 +92,7 @@ class Rig:
         from hullwatch.station.plan import Plan
         from hullwatch.station.service import Station
 
-        rigged = Rigged(str(self.model), "onnxruntime", flags=self.flags, **settings or {})
+        rigged = Rigged(model=str(self.model), backend="onnxruntime", flags=self.flags, **settings or {})
         plan = Plan(self.inbox, self.out, rigged, **{"settle_s": 0.1, "formats": (), **options})
         self.station = None
 

@@ -28,12 +28,12 @@ from hullwatch_export.gate import cpu_backends, measure, write_graph
 from hullwatch_export.graph import Index, infer
 from hullwatch_export.int8 import Scheme, convolutions, to_int8
 from hullwatch_export.ranges import measure_ranges
-from hullwatch_export.samples import calibration_tiles, extreme_tiles, thin_out, tile_size
+from hullwatch_export.samples import calibration_tiles, extreme_tiles, tile_size
 from hullwatch_export.screen import add_screen
 from hullwatch_export.simulate import Simulation
 from hullwatch_export.trace import shuffle_last, trace
 from hullwatch_export.tune import Tuner
-from hullwatch_train.data import Parts, parts_for
+from hullwatch_train.data import Parts, parts_for, thin_out
 from hullwatch_train.models import Segmenter
 from hullwatch_train.weights import load_model
 

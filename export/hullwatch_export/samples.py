@@ -69,11 +69,3 @@ def extreme_tiles(size: int) -> np.ndarray:
     edge = np.where(np.tri(size, dtype=bool)[..., None], white, black)
     harbour = draw_harbour(max(size, TILE_PX), max(size, TILE_PX)).rgb[:size, :size]
     return np.stack([white, black, glint, edge, harbour])
-
-
-def thin_out(samples: Sequence[Sample], most_px: float) -> list[Sample]:
-    """A seeded choice of images with about `most_px` pixels in all; it has a ship if any of them does."""
-    shuffled = [samples[number] for number in np.random.default_rng(SEED).permutation(len(samples))]
-    shuffled.insert(0, shuffled.pop(next((n for n, sample in enumerate(shuffled) if sample.labels), 0)))
-    before = itertools.accumulate((sample.height * sample.width for sample in shuffled), initial=0)
-    return [sample for sample, px in zip(shuffled, before, strict=False) if px < most_px]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hullwatch.backends import Backend, BackendOptions, open_backend
-from hullwatch.bundle import SCREEN, SCREEN_KEEPS, Bundle
+from hullwatch.bundle import SCREEN, SCREEN_KEEPS, SCREEN_SHIPS, Bundle
 from hullwatch.detector import Detector
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.labels import Sample
@@ -27,7 +27,7 @@ from hullwatch_train.models import Segmenter
 
 log = logging.getLogger(__name__)
 
-LEVELS = (0.5, 0.4, 0.3, 0.2, 0.14, 0.1, 0.07, 0.05, 0.035, 0.02, 0.01)
+LEVELS = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22, 0.15, 0.1, 0.06, 0.03, 0.01)
 FITTED_SHARE = 0.99  # of an image's ships, on average: by ships, marinas would hide the loss of lone boats
 SAFETY_STEPS = 2  # down from the highest level that keeps that share, for imagery unlike the held-back images
 
@@ -52,7 +52,9 @@ def add_screen(
     kept, screened = graph.accuracy["kept"], graph.accuracy["screened"]
     log.info("%s at %g: keeps %.4f of the ships, and spares %.2f of the pixels", graph.file, level, kept, screened)
     if not bundle.screens:
-        log.warning("the screen loses too many ships, or there are none to measure on, so it will not be used")
+        log.warning(
+            "the screen loses too many ships, or was measured on under %d, so it will not be used", SCREEN_SHIPS
+        )
     return bundle, {"measured_with": f"the {backend.name} backend", "by_level": tried}
 
 

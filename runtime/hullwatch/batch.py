@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +17,12 @@ from hullwatch.outputs import open_output
 from hullwatch.pipeline import Stopwatch
 from hullwatch.results import Failure
 from hullwatch.scenes import find_scenes
+from hullwatch.scenes.video import is_video
 from hullwatch.settings import Settings
 
 log = logging.getLogger(__name__)
+
+PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 @dataclass
@@ -48,7 +53,8 @@ def run_batch(
 
             bridge = stack.enter_context(UdpSender(udp))
         if ray is None:
-            detector = stack.enter_context(settings.open())
+            with _importing_ahead(paths, settings):
+                detector = stack.enter_context(settings.open())
             log.info("using %s", detector)
             stopwatch, findings = detector.stopwatch, settings.run(detector, paths, progress=progress)
         else:
@@ -81,3 +87,13 @@ def run_batch(
     log.debug("seconds in each stage: %s", json.dumps(stopwatch.seconds))
     batch.paths = result.paths
     return batch
+
+
+def _importing_ahead(paths: Sequence[Path], settings: Settings) -> ThreadPoolExecutor:
+    """Import the readers on another core while the model loads. A failure shows again where a module is needed."""
+    need_gdal = any(path.suffix.lower() not in PLAIN_SUFFIXES and not is_video(path) for path in paths)
+    pool = ThreadPoolExecutor(1, "hullwatch-imports")
+    if not settings.files:  # their readers import the same packages, which two threads at once can leave half made
+        for module in ["hullwatch.scenes.rasters"] * need_gdal + ["shapely"]:
+            pool.submit(importlib.import_module, module)
+    return pool

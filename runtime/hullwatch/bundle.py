@@ -20,6 +20,7 @@ SHIPPED = Path(__file__).parent / "models"
 DEFAULT_MODEL = "separable-unet-edge"
 SEGMENT, SCREEN = "segment", "screen"  # the roles of graphs
 SCREEN_KEEPS = 0.995  # of the ships found without it, and of the small ones, or the screen is not used
+SCREEN_SHIPS = 200  # on fewer, that share cannot be measured
 GATE = 0.01  # the F1 and the recall that a faster precision may lose against FP32
 
 
@@ -128,7 +129,8 @@ class Bundle:
     def passes_gate(self, graph: Graph) -> bool:
         """Whether this graph was measured to find ships as well as FP32 does, or as a screen, to keep them."""
         if graph.role == SCREEN:
-            return all(graph.accuracy.get(key, 0) >= SCREEN_KEEPS for key in ("kept", "small_kept"))
+            kept = min(graph.accuracy.get(key, 0) for key in ("kept", "small_kept"))
+            return kept >= SCREEN_KEEPS and graph.accuracy.get("ships", 0) >= SCREEN_SHIPS
         reference = next((other for other in self.segmenters if other.precision == "fp32"), graph)
         return graph.precision == "fp32" or all(
             key in graph.accuracy

@@ -18,7 +18,6 @@ from hullwatch.pipeline import Pipeline, Stopwatch
 from hullwatch.results import Detection, Failure
 from hullwatch.scenes.video import is_video
 from hullwatch.selfcheck import check_screen, self_check
-from hullwatch.ships.measure import measure
 from hullwatch.sweep import Brief, Findings, Sweep
 from hullwatch.tiles import with_tile
 
@@ -142,7 +141,8 @@ class Detector:
         self, sources: Sequence[Source], threshold: float, *, gsd: float | None = None, progress: Progress | None = None
     ) -> Iterator[Findings]:
         """Detection as far as outlines in pixels, which is all that scoring needs. A bad source raises."""
-        return map(_findings, self._sweep(sources, self._brief(None, gsd, None, threshold), progress=progress))
+        brief = dataclasses.replace(self._brief(None, gsd, None, threshold), locate=False)
+        return map(_findings, self._sweep(sources, brief, progress=progress))
 
     def _brief(self, bands: Sequence[int] | None, gsd: float | None, time: datetime | None, threshold: float) -> Brief:
         if gsd is not None and not 0 < gsd < math.inf:
@@ -153,7 +153,7 @@ class Detector:
             raise InputError(f"bands must be numbers from 1, such as (3, 2, 1), not the text {bands!r}")
         thresholds = dataclasses.replace(self.bundle.thresholds, score=threshold)
         bundle = dataclasses.replace(self.bundle, tiling=self.tiling, thresholds=thresholds)
-        return Brief(bundle, self.model_record, self._area, bands, gsd, time)
+        return Brief(bundle, self.model_record, self._area, bands, gsd, time, locate=True)
 
     def _sweep(
         self,
@@ -169,8 +169,7 @@ class Detector:
     def _locate(self, sweep: Sweep, bands: Sequence[int] | None) -> Detection:
         with self.stopwatch.stage("measure"):
             found = _findings(sweep)
-            ships = measure(found.hulls, found.scene, found.georef)
-        detection = Detection(ships, found.scene, found.path, tuple(bands) if bands else None, found.georef)
+        detection = Detection(found.ships, found.scene, found.path, tuple(bands) if bands else None, found.georef)
         if self._ais is None:
             return detection
         with self.stopwatch.stage("ais"):

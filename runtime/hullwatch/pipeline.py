@@ -21,7 +21,7 @@ import numpy as np
 from hullwatch.backends import Backend
 from hullwatch.errors import HullwatchError, InferenceError
 from hullwatch.geometry import Window
-from hullwatch.screening import run_patches
+from hullwatch.screening import Part, examine_passed
 from hullwatch.ships.split import level
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
@@ -106,18 +106,18 @@ class Pipeline:
         if self.screen is None:
             for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
                 seen, kept = reads[place].tile
-                found[place] = self._outline(sweep, reads[place], [(kept, maps[(slice(None), *kept.within(seen))])])
+                found[place] = self._outline(sweep, reads[place], [Part(kept, maps[(slice(None), *kept.within(seen))])])
         else:
             for (place, rgb), cells in zip(tiles.items(), self._run(self.screen, "screen", sweep, batch), strict=True):
-                found[place] = self._outline(sweep, reads[place], self._patches(sweep, reads[place].tile, rgb, cells))
+                found[place] = self._outline(sweep, reads[place], self._passed(sweep, reads[place].tile, rgb, cells))
         return found
 
-    def _patches(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> list[tuple[Window, np.ndarray]]:
-        def run(patch: Window) -> np.ndarray:
-            return self._run(self.backend, "network", sweep, rgb[patch.within(tile.seen)][None])[0]
+    def _passed(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> list[Part]:
+        def run(image: np.ndarray) -> np.ndarray:
+            return self._run(self.backend, "network", sweep, image[None])[0]
 
         passed = (cells[0] >= level(sweep.thresholds.screen)).view(np.uint8)
-        return run_patches(run, passed, *tile, sweep.tiling, level(sweep.thresholds.hull))
+        return examine_passed(run, rgb, passed, tile, sweep.tiling, level(sweep.thresholds.hull))
 
     def _run(self, backend: Backend, stage: str, sweep: Sweep, tiles: np.ndarray) -> np.ndarray:
         with self.stopwatch.stage(stage):
@@ -129,7 +129,7 @@ class Pipeline:
             )
         return maps
 
-    def _outline(self, sweep: Sweep, read: TileRead, parts: list[tuple[Window, np.ndarray]]) -> TileShips:
+    def _outline(self, sweep: Sweep, read: TileRead, parts: list[Part]) -> TileShips:
         """From the maps of the parts of a tile that were examined."""
         kept, found = read.tile.kept, TileShips()
         with self.stopwatch.stage("outline"):
@@ -150,9 +150,10 @@ class Pipeline:
             return
         try:
             found = queued.found.result()
+            with self.stopwatch.stage("stitch"):
+                for tile, ships in zip(queued.tiles, found, strict=True):
+                    queued.sweep.add(tile, ships)
+            with self.stopwatch.stage("measure"):
+                queued.sweep.settle()
         except HullwatchError as error:
             queued.sweep.error = error
-            return
-        with self.stopwatch.stage("stitch"):
-            for tile, ships in zip(queued.tiles, found, strict=True):
-                queued.sweep.add(tile, ships)

@@ -90,12 +90,17 @@ class SceneRecord:
     video_s: float | None = None
     ais: Mapping[str, Any] | None = None  # what the AIS log held for this scene
 
+    @property
+    def looked_at(self) -> float:
+        """The share that the model or its screen saw."""
+        return self.examined + self.screened
+
     def doubts(self) -> list[str]:
         """Reasons not to read a lack of ships as an empty sea."""
         doubts = []
         if self.nodata == 1:
             doubts.append("every pixel is nodata, so nothing was examined")
-        elif not (self.examined or self.screened):
+        elif not self.looked_at:
             doubts.append("it lies wholly outside the area of interest or on land, so nothing was examined")
         if AREA_NOT_APPLIED in self.assumed:
             doubts.append(AREA_NOT_APPLIED)

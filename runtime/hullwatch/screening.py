@@ -2,93 +2,137 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from hullwatch.bundle import Tiling
 from hullwatch.geometry import Window
+from hullwatch.pages import PAGE_PX, Placed, pack
 from hullwatch.ships.split import HULL
+from hullwatch.tiles import Tile
 
 CELL_PX = 16  # the screen gives one level for each cell
 MARGIN_PX = 16  # around a cell that passes, the model's maps are used too
-SIDE_STEP_PX = 64  # a backend prepares anew for each size of patch, so they come in few sizes
-WHOLE_FROM_SHARE = 0.7  # of a tile; patches that would cost more than this are not worth cutting
 
 
-def plan_patches(passed: np.ndarray, seen: Window, kept: Window, tiling: Tiling) -> list[tuple[Window, Window]]:
-    """What the model must see of a tile, and keep of each: the passed cells, their margin and the model's halo.
+class Part(NamedTuple):
+    window: Window  # in the scene
+    maps: np.ndarray
 
-    `passed` is a uint8 mask of the cells of `seen`. Patches start on the tile's own stride, as tiles do on the scene's.
+
+def examine_passed(
+    run: Callable[[np.ndarray], np.ndarray],
+    rgb: np.ndarray,
+    passed: np.ndarray,
+    tile: Tile,
+    tiling: Tiling,
+    hull_level: int,
+) -> list[Part]:
+    """The maps of each part of a tile that is worth examining. `run` gives the model's maps for an image.
+
+    `rgb` and the uint8 mask of `passed` cells cover `tile.seen`. Where a hull runs on past a patch, the patch grows
+    until it holds the hull: the screen can miss a bare deck.
     """
-    whole = [(seen, kept)]
+    done: dict[Tile, np.ndarray] = {}
+    while True:
+        patches = plan_patches(passed, tile, tiling)
+        pages = pack([patch for patch in patches if patch not in done])
+        if not pages:
+            return [Part(patch.kept, done[patch]) for patch in patches]
+        if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= tile.seen.area:
+            return [Part(tile.kept, run(rgb)[(slice(None), *tile.kept.within(tile.seen))])]
+        fresh = {}
+        for page in pages:
+            maps = run(_laid_out(page, rgb, tile.seen))
+            fresh |= {patch: maps[(slice(None), *place.slices)] for patch, place in page}
+        for patch, maps in fresh.items():
+            done[patch] = maps[(slice(None), *patch.kept.within(patch.seen))]
+            if _runs_on(done[patch][HULL] >= hull_level, patch.kept, tile.kept):
+                _pass_hulls(passed, maps[HULL] >= hull_level, patch.seen, tile.seen)
+
+
+def plan_patches(passed: np.ndarray, tile: Tile, tiling: Tiling) -> list[Tile]:
+    """The passed cells with their margin, each seen with a halo and no larger than a page; or else the whole tile.
+
+    Patches start on the tile's own stride, as tiles do on the scene's.
+    """
     contours, _ = cv2.findContours(passed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    wanted = [part for contour in contours if (part := _with_margin(contour, seen, kept)).area]
-    if not wanted or tiling.fixed:
-        return whole if wanted else []
-    patches: list[tuple[Window, Window]] = []
+    wanted = [_with_margin(contour, tile) for contour in contours]
+    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * tiling.halo > PAGE_PX):
+        return [tile]
+    merged: list[Tile] = []
     while wanted:
-        part = wanted.pop()
-        around = _with_halo(part, seen, tiling)
-        for place, (other_around, other) in enumerate(patches):
-            both = part.union(other)
-            if part.intersection(other).area or _with_halo(both, seen, tiling).area <= around.area + other_around.area:
-                wanted.append(both)
-                del patches[place]
+        patch = _with_halo(wanted.pop(), tile, tiling)
+        for place, other in enumerate(merged):
+            if not patch.seen.intersection(other.seen).area:
+                continue
+            both = patch.seen.union(other.seen)
+            if patch.kept.intersection(other.kept).area or both.area <= patch.seen.area + other.seen.area:
+                wanted.append(patch.kept.union(merged.pop(place).kept))
                 break
         else:
-            patches.append((around, part))
-            if sum(around.area for around, _ in patches) > WHOLE_FROM_SHARE * seen.area:
-                return whole
-    return patches
+            merged.append(patch)
+            if sum(patch.seen.area for patch in merged) >= tile.seen.area:
+                return [tile]
+    return [_with_halo(part, tile, tiling) for patch in merged for part in _page_sized(patch, tiling)]
 
 
-def run_patches(
-    run: Callable[[Window], np.ndarray], passed: np.ndarray, seen: Window, kept: Window, tiling: Tiling, hull_level: int
-) -> list[tuple[Window, np.ndarray]]:
-    """The maps of each part of the tile that is examined. `run` gives the model's maps for a window.
-
-    Where a hull runs on past a patch, the patch grows until it holds the hull: the screen can miss a bare deck.
-    """
-    done: dict[tuple[Window, Window], np.ndarray] = {}
-    while True:
-        patches = plan_patches(passed, seen, kept, tiling)
-        fresh = [patch for patch in patches if patch not in done]
-        if not fresh:
-            return [(part, done[around, part]) for around, part in patches]
-        for around, part in fresh:
-            maps = run(around)
-            done[around, part] = maps[(slice(None), *part.within(around))]
-            if _runs_on(done[around, part][HULL], part, kept, hull_level):
-                rows, cols = np.nonzero(maps[HULL] >= hull_level)
-                passed[(rows + around.row - seen.row) // CELL_PX, (cols + around.col - seen.col) // CELL_PX] = 1
+def _with_margin(contour: np.ndarray, tile: Tile) -> Window:
+    """Cells in the halo may be on a hull that ends in this tile, so they stand for the nearest part of its seam."""
+    seen, kept = tile
+    col, row, width, height = (CELL_PX * cells for cells in cv2.boundingRect(contour))
+    top, bottom = (min(max(seen.row + edge, kept.row), kept.bottom) for edge in (row, row + height))
+    left, right = (min(max(seen.col + edge, kept.col), kept.right) for edge in (col, col + width))
+    return Window(top, left, bottom - top, right - left).grown(MARGIN_PX).intersection(kept)
 
 
-def _runs_on(hull: np.ndarray, part: Window, kept: Window, hull_level: int) -> bool:
+def _with_halo(part: Window, tile: Tile, tiling: Tiling) -> Tile:
+    """The margin counts towards the halo. Past the scene's edge, a black gutter keeps the next patch away."""
+    step = tiling.multiple
+    around = part.grown(_halo(tiling)).intersection(tile.seen.grown(step))
+    rows, cols = around.within(tile.seen)
+    top, left = rows.start // step * step, cols.start // step * step
+    size = tiling.round_up(rows.stop) - top, tiling.round_up(cols.stop) - left
+    return Tile(Window(tile.seen.row + top, tile.seen.col + left, *size), part)
+
+
+def _halo(tiling: Tiling) -> int:
+    return max(tiling.halo - MARGIN_PX, MARGIN_PX)
+
+
+def _page_sized(patch: Tile, tiling: Tiling) -> Iterator[Window]:
+    def cuts(seen_start: int, seen_end: int, start: int, end: int) -> Iterator[tuple[int, int]]:
+        halo = tiling.round_up(_halo(tiling))
+        while seen_end - seen_start > PAGE_PX:
+            cut = seen_start + PAGE_PX - halo
+            yield start, cut
+            start, seen_start = cut, cut - halo
+        yield start, end
+
+    seen, kept = patch
+    for top, bottom in cuts(seen.row, seen.bottom, kept.row, kept.bottom):
+        for left, right in cuts(seen.col, seen.right, kept.col, kept.right):
+            yield Window(top, left, bottom - top, right - left)
+
+
+def _laid_out(page: list[Placed], rgb: np.ndarray, seen: Window) -> np.ndarray:
+    image = np.zeros((PAGE_PX, PAGE_PX, 3), np.uint8)
+    for patch, place in page:
+        inside = patch.seen.intersection(seen)
+        image[place.slices][inside.within(patch.seen)] = rgb[inside.within(seen)]
+    return image
+
+
+def _runs_on(hull: np.ndarray, part: Window, kept: Window) -> bool:
     inner = (part.row > kept.row, part.bottom < kept.bottom, part.col > kept.col, part.right < kept.right)
     edges = (hull[0], hull[-1], hull[:, 0], hull[:, -1])
-    return any(edge.max() >= hull_level for edge, is_inner in zip(edges, inner, strict=True) if is_inner)
+    return any(edge.any() for edge, is_inner in zip(edges, inner, strict=True) if is_inner)
 
 
-def _with_margin(contour: np.ndarray, seen: Window, kept: Window) -> Window:
-    col, row, width, height = (CELL_PX * cells for cells in cv2.boundingRect(contour))
-    cells = Window(seen.row + row, seen.col + col, height, width)
-    # In the halo, a thing that is long or cut off may be a hull that ends in this tile, so the seam beside it is seen.
-    if cells.grown(max(height, width)).intersection(kept).area or cells.grown(1).union(seen) != seen:
-        top, bottom = (min(max(edge, kept.row), kept.bottom) for edge in (cells.row, cells.bottom))
-        left, right = (min(max(edge, kept.col), kept.right) for edge in (cells.col, cells.right))
-        cells = Window(top, left, bottom - top, right - left)
-    return cells.grown(MARGIN_PX).intersection(kept)
-
-
-def _with_halo(part: Window, seen: Window, tiling: Tiling) -> Window:
-    def span(start: int, end: int, length: int) -> tuple[int, int]:
-        start = max(start - tiling.halo, 0) // tiling.multiple * tiling.multiple
-        needed = min(end + tiling.halo, length) - start
-        size = min(tiling.round_up(-(-needed // SIDE_STEP_PX) * SIDE_STEP_PX), length)
-        return min(start, length - size), size
-
-    rows, cols = part.within(seen)
-    (row, height), (col, width) = span(rows.start, rows.stop, seen.height), span(cols.start, cols.stop, seen.width)
-    return Window(seen.row + row, seen.col + col, height, width)
+def _pass_hulls(passed: np.ndarray, hull: np.ndarray, window: Window, seen: Window) -> None:
+    inside = window.intersection(seen)
+    rows, cols = np.nonzero(hull[inside.within(window)])
+    passed[(rows + inside.row - seen.row) // CELL_PX, (cols + inside.col - seen.col) // CELL_PX] = 1

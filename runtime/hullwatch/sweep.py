@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,9 +19,11 @@ from hullwatch.bundle import Bundle
 from hullwatch.errors import HullwatchError
 from hullwatch.geometry import Window
 from hullwatch.inputs import Input
-from hullwatch.results import AREA_NOT_APPLIED, SceneRecord
+from hullwatch.results import AREA_NOT_APPLIED, SceneRecord, Ship
 from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
+from hullwatch.scenes.times import utc_text
+from hullwatch.ships.measure import measure
 from hullwatch.ships.split import Hull
 from hullwatch.ships.stitch import Stitcher, TileShips
 from hullwatch.tiles import Grid, Tile
@@ -37,6 +39,7 @@ MAX_BEAM_PX = 900
 BLUR_PX = 8
 MAX_SCENE_SHARE = 0.9
 COLLAR_SEARCH_PX = (512, 2048)
+SETTLED_AT_ONCE = 600
 SHARES = ("examined", "nodata", "masked", "screened")
 
 
@@ -50,13 +53,15 @@ class Brief:
     bands: Sequence[int] | None
     gsd_m: float | None
     time: datetime | None
+    locate: bool  # whether hulls become ships
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """A scene's hulls in its own pixels, before they are located. Making these needs no GEOS."""
+    """A scene's hulls in its own pixels, and its ships where they were asked for. Hulls alone need no GEOS."""
 
     hulls: list[Hull]
+    ships: tuple[Ship, ...]
     scene: SceneRecord
     georef: Georef | None
     path: Path | None
@@ -85,6 +90,9 @@ class Sweep:
         self._scene: Scene | None = None
         self._region: Region | None = None
         self._pixels: Counter[str] = Counter()
+        self._hulls: list[Hull] = []
+        self._ships: list[Ship] = []
+        self._oversize = 0
 
     def open(self) -> Grid:
         bundle, area = self._brief.bundle, self._brief.area
@@ -130,8 +138,17 @@ class Sweep:
             self._scene.close()
 
     def findings(self) -> Findings:
+        assert self._scene is not None
+        self.settle(1)
+        ships = tuple(sorted(self._ships, key=lambda ship: (ship.y_px, ship.x_px)))
+        return Findings(self._hulls, ships, self._record(self._scene), self._scene.georef, self.input.path)
+
+    def settle(self, fewest: int = SETTLED_AT_ONCE) -> None:
+        """Sift and measure the hulls that are whole, if there are enough. Done on the way, it overlaps inference."""
         scene, gsd_m, zoom, hulls = self._scene, self._gsd_m, self._zoom, self.stitcher.hulls
-        assert scene is not None
+        if scene is None or len(hulls) < fewest:
+            return
+        self.stitcher.hulls = []
         if self._region is not None:
             hulls = [hull for hull in hulls if self._region.touches(hull.outline)]
         if zoom != 1:
@@ -139,20 +156,27 @@ class Sweep:
         beam_px = MAX_BEAM_PX if gsd_m is None else MAX_BEAM_M / gsd_m + BLUR_PX
         length_px = math.inf if gsd_m is None else MAX_LENGTH_M / gsd_m
         ships = [hull for hull in hulls if _could_be_ship(hull.outline, beam_px, length_px, scene.window.area)]
+        self._oversize += len(hulls) - len(ships)
+        self._hulls += ships
+        if self._brief.locate and ships:
+            self._ships += measure(ships, self._record(scene), scene.georef)
+
+    def _record(self, scene: Scene) -> SceneRecord:
+        gsd_m, zoom = self._gsd_m, self._zoom
         time, assumed = self._brief.time or scene.time, list(scene.assumed)
         if self._brief.area is not None and scene.georef is None:
             assumed.append(AREA_NOT_APPLIED)
         if self._brief.gsd_m is not None and scene.georef is not None:
             assumed.append("the resolution is that of the scene's georeferencing, not --gsd")
-        record = SceneRecord(
+        return SceneRecord(
             source=self.input.name,
-            time=None if time is None else _utc_text(time + timedelta(seconds=self.input.video_s or 0)),
+            time=None if time is None else utc_text(time + timedelta(seconds=self.input.video_s or 0)),
             frame="pixel" if scene.georef is None else "wgs84",
             width_px=scene.width,
             height_px=scene.height,
             gsd_m=None if gsd_m is None else float(f"{gsd_m:.6g}"),
-            ships=len(ships),
-            oversize=self.stitcher.oversize + len(hulls) - len(ships),
+            ships=len(self._hulls),
+            oversize=self.stitcher.oversize + self._oversize,
             zoom=zoom,
             smallest_ship_m=None if gsd_m is None else round(SMALLEST_SHIP_PX * gsd_m / min(zoom, 1), 2),
             assumed=tuple(assumed),
@@ -161,7 +185,6 @@ class Sweep:
             video_s=self.input.video_s,
             **{share: self._pixels[share] / self.window.area for share in SHARES},  # type: ignore[arg-type]
         )
-        return Findings(ships, record, scene.georef, self.input.path)
 
 
 def _first_data(scene: Scene) -> tuple[int, int]:
@@ -182,8 +205,3 @@ def _could_be_ship(outline: np.ndarray, max_beam_px: float, max_length_px: float
     points = outline.astype(np.float32)
     beam, length = sorted(cv2.minAreaRect(points)[1])
     return beam <= max_beam_px and length <= max_length_px and cv2.contourArea(points) <= MAX_SCENE_SHARE * scene_px
-
-
-def _utc_text(time: datetime) -> str:
-    utc = time if time.tzinfo is None else time.astimezone(timezone.utc).replace(tzinfo=None)
-    return utc.isoformat() + "Z"

@@ -1,4 +1,4 @@
-"""Text for terminals."""
+"""Text for people to read."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,10 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def printable(text: str) -> str:
     """A file name may hold terminal escapes, or bytes that are no text; show them instead of sending them."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

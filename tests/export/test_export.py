@@ -19,8 +19,9 @@ from hullwatch_export import export as exporting
 from hullwatch_export.folder import bundle_folder
 from hullwatch_export.gate import write_graph
 from hullwatch_export.graph import Draft, Index
-from hullwatch_export.samples import calibration_tiles, thin_out
+from hullwatch_export.samples import calibration_tiles
 from hullwatch_export.trace import trace
+from hullwatch_train.data import thin_out
 from hullwatch_train.models import PRESETS
 from hullwatch_train.weights import load_model, save_model
 from small_graphs import noise

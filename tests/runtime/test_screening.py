@@ -14,7 +14,9 @@ from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sh
 from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
+from hullwatch.pages import PAGE_PX, pack
 from hullwatch.screening import CELL_PX, plan_patches
+from hullwatch.tiles import Tile
 from replay import Replay, draw, hull, save
 
 
@@ -27,7 +29,7 @@ class BlueScreen(Replay):
         return np.maximum(cells.max(axis=(3, 5)), 1)
 
 
-def detector(screen, tile=512, fixed=False):
+def detector(screen, tile=1024, fixed=False):
     bundle = Bundle(Path("drawn"), "drawn", 2, Tiling(tile, 32, 32, fixed), Thresholds(screen=0.5))
     return Detector(bundle, backend=Replay(), screen=screen)
 
@@ -44,27 +46,36 @@ def outlines(detection):
     return [ship.outline.tolist() for ship in detection]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_patches_hold_each_passed_cell_once_with_its_halo_and_on_the_stride(seed):
+@pytest.mark.parametrize("seed", range(60))
+def test_patches_hold_each_passed_cell_once_with_its_halo_on_the_stride_and_fit_their_pages(seed):
     rng = np.random.default_rng(seed)
-    tiling, seen = Tiling(1024, 96, 32), Window(-7, 1000, *(32 * rng.integers(7, 38, 2)).tolist())
-    kept = Window(0, seen.col + 96, seen.height - 103, seen.width - 96)
-    passed = (rng.random((seen.height // CELL_PX, seen.width // CELL_PX)) < rng.uniform(0, 0.004)).astype(np.uint8)
-    covered = np.zeros((seen.height, seen.width), int)
-    for around, part in plan_patches(passed, seen, kept, tiling):
-        assert part.intersection(kept) == part and around.intersection(seen) == around
-        assert part.grown(96).intersection(around) == part.grown(96).intersection(seen)
+    halo, seen = (48, 64, 96)[seed % 3], Window(-7, 1000, *(32 * rng.integers(20, 60, 2)).tolist())
+    tile = Tile(seen, Window(0, seen.col + halo, seen.height - 7 - halo, seen.width - halo))
+    passed = (rng.random((seen.height // CELL_PX, seen.width // CELL_PX)) < rng.uniform(0, 0.002)).astype(np.uint8)
+    passed[rng.integers(20) :][: rng.integers(1, 50), rng.integers(20) :][:, : rng.integers(1, 20)] = 1
+    patches = plan_patches(passed, tile, Tiling(1024, halo, 32))
+    covered = np.zeros((seen.height, seen.width), np.uint8)
+    for around, part in patches:
+        assert part.area and part.intersection(tile.kept) == part
+        assert part.grown(halo - 16).intersection(seen).union(around) == around
         assert not np.any(np.array([around.row - seen.row, around.col - seen.col, around.height, around.width]) % 32)
         covered[part.within(seen)] += 1
-    wanted = passed.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
-    assert covered.max() <= 1 and (covered >= wanted)[kept.within(seen)].all()
+    assert (
+        covered.max() == 1 and (covered >= passed.repeat(CELL_PX, 0).repeat(CELL_PX, 1))[tile.kept.within(seen)].all()
+    )
+    pages = pack(patches) if patches != [tile] else []
+    for page in pages:
+        places = [place for _, place in page]
+        assert all(place.intersection(Window(0, 0, PAGE_PX, PAGE_PX)) == place for place in places)
+        assert not any(a.intersection(b).area for a, b in itertools.combinations(places, 2))
+    assert not pages or sorted(patch for page in pages for patch, _ in page) == sorted(patches)
 
 
 @pytest.mark.parametrize(("seed", "fixed"), list(itertools.product(range(6), (False, True))))
 def test_screening_changes_no_ship_that_it_passes(seed, fixed):
     rng = np.random.default_rng(seed)
-    places = rng.uniform(20, (1280, 1080), (12, 2))
-    rgb = marked(1100, 1300, [hull(x, y, rng.uniform(6, 30), 5, rng.uniform(0, 180)) for x, y in places])
+    places = rng.uniform(20, (1980, 1880), (12, 2))
+    rgb = marked(1900, 2000, [hull(x, y, rng.uniform(6, 30), 5, rng.uniform(0, 180)) for x, y in places])
     screened, whole = (detector(screen, fixed=fixed).detect(rgb) for screen in (BlueScreen(), False))
     assert outlines(screened) == outlines(whole) and len(whole) >= 10
     assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.8)
@@ -77,9 +88,9 @@ def test_a_long_hull_is_followed_from_one_passed_cell(axis_deg):
     assert (ship.length_px, ship.width_px) == pytest.approx((420, 40), abs=2)
 
 
-@pytest.mark.parametrize("passed_cols", [(400, 495), (532, 600)])
+@pytest.mark.parametrize("passed_cols", [(995, 996), (1050, 1051)])
 def test_a_hull_is_followed_over_a_seam_from_the_next_tiles_halo(passed_cols):
-    rgb = draw(300, 1024, [hull(500, 150, 420, 40)])  # the seam is at 512
+    rgb = draw(700, 2048, [hull(1000, 150, 420, 40)])  # the seam is at 1024
     rgb[150, slice(*passed_cols), 2] = 255
     (ship,) = detector(BlueScreen()).detect(rgb)
     assert ship.length_px == pytest.approx(420, abs=2)
@@ -104,7 +115,7 @@ def test_a_screen_that_gives_nan_fails_the_scene():
 
 def test_lost_ships_are_counted_by_size_and_by_image():
     ships = [hull(50, 50, 10, 5), hull(300, 50, 40, 10), hull(50, 300, 40, 10), hull(300, 300, 40, 10)]
-    scenes = [np.maximum(marked(400, 400, ships[1:]), draw(400, 400, ships[:1])), marked(400, 400, ships[:1])]
+    scenes = [np.maximum(marked(1000, 1000, ships[1:]), draw(1000, 1000, ships[:1])), marked(400, 400, ships[:1])]
     figures = ships_kept(*(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
     assert [figures[key] for key in ("ships", "kept", "small_kept", "kept_by_image")] == [5, 0.8, 0.5, 0.875]
 
@@ -138,11 +149,11 @@ def test_no_screen_reaches_the_detector(cli, tmp_path):
     assert shares[0] > 0.9 and shares[1] == 0
 
 
-@pytest.mark.parametrize("lost", ["kept", "small_kept"])
-def test_a_screen_that_loses_ships_is_not_used(lost):
+@pytest.mark.parametrize("short", [{"kept": 0.994}, {"small_kept": 0.994}, {"ships": 199}])
+def test_a_screen_that_loses_ships_is_not_used(short):
     bundle = load_bundle()
     graphs = [
-        dataclasses.replace(graph, accuracy={**graph.accuracy, lost: 0.994}) if graph.role == SCREEN else graph
+        dataclasses.replace(graph, accuracy={**graph.accuracy, **short}) if graph.role == SCREEN else graph
         for graph in bundle.graphs
     ]
     with Detector(dataclasses.replace(bundle, graphs=tuple(graphs))) as unscreened:

@@ -134,10 +134,11 @@ def test_a_ship_is_found_by_any_peak_near_its_mark(col, cost):
     assert 4 * peaks(by_cell(logits), by_cell(maps)).item() == pytest.approx(cost, abs=0.1)
 
 
-def test_the_screen_learns_to_pass_labelled_ships_and_the_models_own_alarms():
+def test_the_screen_learns_to_pass_what_the_model_sees_and_is_not_blamed_beside_a_ship():
     logits, maps = water(96)
     maps[0, (0, 1, 3), 8, 8] = 1
-    logits[..., 88, 88] = 3
+    maps[0, (0, 1, 3), 8, 88] = 1  # which the model misses
+    logits[..., (8, 88), (8, 88)] = 3
     screen = torch.zeros(1, 1, 6, 6, requires_grad=True)
     (gradient,) = torch.autograd.grad(screening(screen, by_cell(logits), by_cell(maps)), screen)
     assert (gradient[0, 0] < -1e-9).nonzero().tolist() == [[0, 0], [5, 5]]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from hullwatch.bundle import Bundle
 from hullwatch.errors import InputError
@@ -60,6 +63,16 @@ def parts_for(bundle: Bundle, folders: Sequence[Path] = (), classes: Sequence[st
             )
     recipe = Recipe().replace(bundle.training.get("recipe", {}))
     return [load_parts(folder, recipe, classes or (plan.classes if plan else ()), known) for folder in folders]
+
+
+def thin_out(samples: Sequence[Sample], most_px: float) -> list[Sample]:
+    """A seeded choice of images with about `most_px` pixels in all; it has a ship if any of them does."""
+    if sum(sample.height * sample.width for sample in samples) <= most_px:
+        return list(samples)
+    shuffled = [samples[number] for number in np.random.default_rng(0).permutation(len(samples))]
+    shuffled.insert(0, shuffled.pop(next((n for n, sample in enumerate(shuffled) if sample.labels), 0)))
+    before = itertools.accumulate((sample.height * sample.width for sample in shuffled), initial=0)
+    return [sample for sample, px in zip(shuffled, before, strict=False) if px < most_px]
 
 
 def _key(sample: Sample, dataset: Dataset) -> str:

@@ -19,8 +19,8 @@ HULL_CORE_CROSS_ENTROPY = 6.0  # ships are a few pixels in a hundred, so a plain
 PEAK_CELL_PX = 4
 PEAK_SHARPNESS = 3.0  # of the soft maximum, which is a sum, and so several times quicker than the true one
 PEAK_SHIPS_A_CROP = 4  # what a crop's sum is divided by
-SCREEN_MISS_COST = 12.0
-SCREEN_SURE_FROM = 0.4  # where the model's own maps reach this, it may report a ship, so the screen must pass it
+SCREEN_MISS_COST = 6.0
+SCREEN_SURE_FROM = 0.5  # where the model's core reaches this, it may report a ship, so the screen must pass it
 
 
 def cross_entropy(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -58,24 +58,23 @@ def hull_core(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -
 
 
 def peaks(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """Cross-entropy on the highest logit near each ship's middle, and in each 16 px cell that is clear of ships.
+    """Cross-entropy on the core's highest logit near each ship's middle, and in each 16 px cell clear of ships.
 
     By pixels, a speck on the water or a missed dinghy costs next to nothing. Here each costs as much as a freighter.
-    Logits and targets are `by_cell`.
+    The hull map is spared, so that a doubtful ship is still drawn whole. Logits and targets are `by_cell`.
     """
     heat, marks, ships = _heat(logits), *_marks_and_ships(targets)
     missed = _softplus(-_peak(_around(heat))) * marks
     alarms = _softplus(_peak(_coarser(heat * (_around(ships) == 0))))
-    return (missed.sum() + alarms.sum()) / (PEAK_SHIPS_A_CROP * logits.shape[0] * logits.shape[1])
+    return (missed.sum() + alarms.sum()) / (PEAK_SHIPS_A_CROP * len(logits))
 
 
 def screening(cells: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The screen should pass each labelled ship and all that the model itself may report, and nothing else."""
-    marks, ships = map(_coarser, _marks_and_ships(targets))
-    seen = _peak(_coarser(_heat(logits).detach()).amin(1, keepdim=True)).sigmoid()
-    wanted = torch.maximum((seen / SCREEN_SURE_FROM).clamp(max=1) ** 2, marks.sign())
-    missed = wanted / _around(wanted).clamp(min=1) * _softplus(-cells)  # one cell is enough to pass a patch
-    return (SCREEN_MISS_COST * missed + (1 - wanted) * (_around(ships) == 0) * _softplus(cells)).mean()
+    """The screen should pass what the model may report, and no more: not even a ship that the model misses."""
+    wanted = (_peak(_coarser(_heat(logits).detach())).sigmoid() / SCREEN_SURE_FROM).clamp(max=1) ** 3
+    lone = wanted / _around(wanted, 5).clamp(min=1)  # in a crowd, any cell passes its neighbours
+    clear = (1 - wanted) * (_around(_coarser(_marks_and_ships(targets)[1])) == 0)
+    return (SCREEN_MISS_COST * lone * _softplus(-cells) + clear * _softplus(cells)).mean()
 
 
 def by_cell(maps: torch.Tensor) -> torch.Tensor:
@@ -97,7 +96,7 @@ def recipe_loss(heads: Sequence[torch.Tensor], targets: torch.Tensor, recipe: Re
     for share, head in zip((1.0, *recipe.supervision_weights), heads, strict=False):
         logits = by_cell(head).float()
         if recipe.loss == "hull-core":
-            loss = hull_core(logits.flatten(2, 3), truth, weight) + peaks(logits, targets) / 2
+            loss = hull_core(logits.flatten(2, 3), truth, weight) + peaks(logits, targets) / 3
         else:  # the papers weigh all pixels alike
             loss = bce_dice_focal(logits.flatten(2, 3), truth, weight.sign(), recipe.loss_weights)
         total = total + share * loss
@@ -110,8 +109,8 @@ def _softplus(values: torch.Tensor) -> torch.Tensor:
 
 
 def _heat(logits: torch.Tensor) -> torch.Tensor:
-    """For each 4 px cell. Heats add up, and `_peak` turns a sum back into a logit."""
-    return (PEAK_SHARPNESS * logits.clamp(-20, 20)).exp().sum(-1)
+    """Of the core, for each 4 px cell. Heats add up, and `_peak` turns a sum back into a logit."""
+    return (PEAK_SHARPNESS * logits[:, -1:].clamp(-20, 20)).exp().sum(-1)
 
 
 def _peak(heat: torch.Tensor) -> torch.Tensor:
@@ -123,8 +122,8 @@ def _marks_and_ships(targets: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]
     return targets[:, MARK, None].sum(-1), (targets[:, HULL, None] + (targets[:, WEIGHT, None] == 0)).sum(-1)
 
 
-def _around(cells: torch.Tensor) -> torch.Tensor:
-    return F.avg_pool2d(cells, 3, 1, 1, divisor_override=1)
+def _around(cells: torch.Tensor, side: int = 3) -> torch.Tensor:
+    return F.avg_pool2d(cells, side, 1, side // 2, divisor_override=1)
 
 
 def _coarser(cells: torch.Tensor) -> torch.Tensor:

@@ -58,6 +58,7 @@ class Fleet:
             foam = _wake(len(rgb), place, heading, length * scale, beam * scale, rng) * water.wet
             rgb[:] = cv2.blendLinear(rgb, np.full_like(rgb, int(rng.uniform(200, 255))), 1 - foam, foam)
         rgb[window.slices] = (ship + (1 - cover) * rgb[window.slices] + 0.5).clip(0, 255)
+        water.wet[window.slices] *= 1 - cover[..., 0]  # so that no later wake covers it
         return Label(outline, Shape.OUTLINE)
 
     def _cut(
@@ -70,7 +71,9 @@ class Fleet:
         size = (window.width, window.height)
         matrix = np.column_stack([linear * fine, shift])
         rgb = cv2.warpAffine(self._read(sample, source), matrix, (size[0] * fine, size[1] * fine))
-        mask = cv2.erode(rasterise(outline, Window(0, 0, window.height, window.width), fine), np.ones((2, 2), np.uint8))
+        mask = rasterise(outline, Window(0, 0, window.height, window.width), fine)
+        if fine == FINEST:  # an outline holds a rim of its own water, which would give the ship away
+            mask = cv2.erode(mask, np.ones((3, 3), np.uint8))
         layers = np.dstack([rgb * mask[..., None], mask]).astype(np.float32)
         soft = cv2.GaussianBlur(cv2.resize(layers, size, interpolation=cv2.INTER_AREA), (3, 3), 0.55)
         return soft[..., :3], soft[..., 3:]

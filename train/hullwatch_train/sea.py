@@ -44,7 +44,7 @@ def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarr
     """Waves, glint and whitecaps, never so strong that they would hide a labelled ship."""
     size, heading = len(rgb), rng.uniform(0, 2 * math.pi)
     waves = texture(size, rng, heading, rng.uniform(0.6, 2.0), rng.uniform(1, 3))
-    height = min(_log_uniform(rng, 1.5, 24), water.faintest_ship / 6)
+    height = min(_log_uniform(rng, 2, 36), water.faintest_ship / 6)
     glint = rng.uniform(0, 0.5) * (rng.random() < 0.4)
     light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
     if rng.random() < 0.7:

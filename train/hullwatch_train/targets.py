@@ -19,7 +19,7 @@ USUAL_AREA_PX = 400
 USUAL_CROWD = 10
 RIM_PX = 2
 GAP_WEIGHT = 2.0  # where two hulls' rims overlap
-MARKED_FROM_PX = 12  # of an outline's area; less is a sliver that a tile's edge cut off
+MARKED_FROM_PX = 5  # of an outline's area; less is a sliver that a tile's edge cut off
 _CIRCLE = np.stack([np.cos(np.arange(12) * np.pi / 6), np.sin(np.arange(12) * np.pi / 6)], axis=1)
 _RIM = np.ones((2 * RIM_PX + 1, 2 * RIM_PX + 1), np.uint8)
 

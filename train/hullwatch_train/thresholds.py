@@ -17,13 +17,14 @@ from hullwatch.evaluation.matching import UNMATCHED, match_ships
 from hullwatch.labels import Sample
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch.ships.split import score
+from hullwatch_train.data import thin_out
 
 MIN_SHIPS = 40  # with fewer, a fit would be noise
 MAX_PIXELS = 100_000_000  # of each folder
 MAX_HALO_PIXELS = 6_000_000
 HALO_TOLERANCE = 0.005
-HULL_LEVELS = (0.3, 0.4, 0.5, 0.6)
-CORE_LEVELS = (0.2, 0.35, 0.5, 0.65)
+HULL_LEVELS = (0.2, 0.3, 0.4, 0.5, 0.6)
+CORE_LEVELS = (0.1, 0.2, 0.35, 0.5, 0.65)
 SCORE_LEVELS = np.arange(0.1, 0.71, 0.01).round(2)
 RECALL_WEIGHT = 2**0.5  # the beta of the F-score that is maximised: a miss counts as two false alarms
 RIDGE = 0.02
@@ -60,7 +61,7 @@ def fit_thresholds(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sam
 
     A folder counts by the root of its ships, so that marinas neither drown out open sea nor count the same.
     """
-    folders = [samples for samples in map(thinned, held) if samples]
+    folders = [thin_out(samples, MAX_PIXELS) for samples in held if samples]
     if sum(len(sample.labels) for samples in folders for sample in samples) < MIN_SHIPS:
         return None
     backend = _Remembering(backend)
@@ -90,14 +91,9 @@ def fit_halo(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sample]])
         return tiling
     trials = [dataclasses.replace(tiling, tile=tiling.window - 2 * halo, halo=halo) for halo in halos]
     detectors = [Detector(dataclasses.replace(bundle, tiling=trial), backend=backend) for trial in trials]
-    summaries = [evaluate(detector, thinned(seamed, MAX_HALO_PIXELS)).summary() for detector in detectors]
+    summaries = [evaluate(detector, thin_out(seamed, MAX_HALO_PIXELS)).summary() for detector in detectors]
     merits = [summary.get("pixel_iou", summary["f1"]) for summary in summaries]
     return next(trial for trial, merit in zip(trials, merits, strict=True) if merit >= merits[-1] - HALO_TOLERANCE)
-
-
-def thinned(samples: Sequence[Sample], most_px: float = MAX_PIXELS) -> Sequence[Sample]:
-    """Evenly spaced images with about `most_px` pixels in all, and at least one."""
-    return samples[:: int(sum(sample.height * sample.width for sample in samples) / most_px) + 1]
 
 
 def _candidates(detector: Detector, samples: Sequence[Sample]) -> _Candidates:

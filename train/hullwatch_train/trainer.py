@@ -27,14 +27,14 @@ from hullwatch.errors import InputError, UnavailableError
 from hullwatch.evaluation.evaluate import evaluate
 from hullwatch_train.backend import TorchBackend
 from hullwatch_train.crops import Crops
-from hullwatch_train.data import Parts
+from hullwatch_train.data import Parts, thin_out
 from hullwatch_train.memory import largest_batch
 from hullwatch_train.mining import Mined, mine
 from hullwatch_train.models import build_model
 from hullwatch_train.monitor import HeldCrops, draw_samples, log_epoch
 from hullwatch_train.optimise import Batch, Optimiser, Worker, learning_rate
 from hullwatch_train.run import CHECKPOINT, Plan, State, load_checkpoint, save_checkpoint
-from hullwatch_train.thresholds import fit_halo, fit_thresholds, thinned
+from hullwatch_train.thresholds import fit_halo, fit_thresholds
 from hullwatch_train.weights import load_model, load_pretrained_encoder, save_model
 
 log = logging.getLogger(__name__)
@@ -121,10 +121,10 @@ class Trainer:
         bundle = self._save_model()
         backend = TorchBackend(bundle, BackendOptions(), self.model)
         most_px = self._closing_px / len(self.parts)
-        held = [thinned(samples, most_px) for samples in self.held]
+        held = [thin_out(samples, most_px) for samples in self.held]
         if held:
             log.info("fitting thresholds on %d held-back images", sum(map(len, held)))
-        bundle = dataclasses.replace(bundle, tiling=fit_halo(bundle, backend, [thinned(s, most_px / 3) for s in held]))
+        bundle = dataclasses.replace(bundle, tiling=fit_halo(bundle, backend, [thin_out(s, most_px / 3) for s in held]))
         thresholds = fit_thresholds(bundle, backend, held) or self._unfitted_thresholds()
         bundle = dataclasses.replace(bundle, thresholds=thresholds)
         bundle.save()
@@ -132,7 +132,7 @@ class Trainer:
         self._draw_samples(detector)
         scores = {}
         for part in self.parts:
-            name, val = str(part.dataset.root), thinned(part.val, most_px)
+            name, val = str(part.dataset.root), thin_out(part.val, most_px)
             if not val:
                 log.warning("%s has no images to validate on; score the model on others with `hullwatch eval`", name)
                 continue
@@ -168,13 +168,20 @@ class Trainer:
             self.model.network.load_state_dict(start.network.state_dict())
             if self.model.screen and start.screen:
                 self.model.screen.load_state_dict(start.screen.state_dict())
-        elif self.recipe.pretrained:
-            try:
-                load_pretrained_encoder(self.model, Path(self.plan.encoder) if self.plan.encoder else None)
-            except UnavailableError as error:
-                log.warning("the encoder starts from random weights, and will learn more slowly: %s", error)
-                self.recipe = dataclasses.replace(self.recipe, pretrained=False, freeze_stem=False)
-                self.plan = dataclasses.replace(self.plan, recipe=self.recipe)
+        elif not self._load_encoder():  # a random stem must not be frozen
+            pretrained = self.recipe.pretrained and self.model.preset.encoder_weights is None
+            self.recipe = dataclasses.replace(self.recipe, pretrained=pretrained, freeze_stem=False)
+            self.plan = dataclasses.replace(self.plan, recipe=self.recipe)
+
+    def _load_encoder(self) -> bool:
+        if not self.recipe.pretrained or self.model.preset.encoder_weights is None:
+            return False
+        try:
+            load_pretrained_encoder(self.model, Path(self.plan.encoder) if self.plan.encoder else None)
+        except UnavailableError as error:
+            log.warning("the encoder starts from random weights, and will learn more slowly: %s", error)
+            return False
+        return True
 
     def _batches(self, loaders: int) -> Iterator[tuple[int, Batch]]:
         """This process's share of the endless batches, with their numbers: two processes see what one would."""

@@ -92,6 +92,7 @@ def detect(folder: str, scene: str, result: str) -> None:
     model = AutoDetectionModel.from_pretrained(
         "ultralytics", model_path=f"{folder}/{INT8}", image_size=TILE_PX, task="obb", device="cpu"
     )
+    model.confidence_threshold = 1.0  # untrained, it would report noise, and be charged for merging that
     found = get_sliced_prediction(scene, model, TILE_PX, TILE_PX, OVERLAP, OVERLAP, False, verbose=0)
     Path(result).write_text(json.dumps(found.to_coco_predictions(), default=float))
 

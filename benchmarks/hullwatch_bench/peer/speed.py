@@ -35,7 +35,8 @@ def measure_peer(path: Path, our_seconds: float, runs: int) -> dict[str, Any]:
         peer.ask("build", folder, saved)
         log.info("timing the peer")
         network = peer.ask("network", folder, saved, scene.height, scene.width, runs)
-        whole = peer.time("detect", folder, path, Path(folder) / "found.json")
+        wholes = [peer.time("detect", folder, path, Path(folder) / "found.json") for _ in range(min(runs, 2))]
+    whole = min(wholes, key=lambda run: run.seconds)
     network_s = statistics.median_low(network["runs_s"])
     return network | {
         "network_alone_s": network_s,

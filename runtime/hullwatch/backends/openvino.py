@@ -69,7 +69,8 @@ class OpenVINOBackend(Backend):
         self.streams, self._threads = cpu_plan()
         cpu = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self._identity = (graph.sha256, import_openvino().get_version(), cpu, self.streams, self._threads)
-        self._first = self._latest = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
+        self._first = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
+        self._fixed: dict[bool, _Network] = {}  # one for chips and pages, and one for tiles
         self._pixels: Counter[tuple[int, ...]] = Counter()
         self._compiling = threading.Lock()
 
@@ -81,25 +82,30 @@ class OpenVINOBackend(Backend):
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
     def _network_for(self, size: tuple[int, ...]) -> _Network:
+        small = size[0] * size[1] <= CHIP_PX
+        if (fixed := self._fixed.get(small)) and fixed.size == size:
+            return fixed
         # Only one stream compiles; the others go on with the first network meanwhile.
-        if self._latest.size != size and self._first.size is None and self._compiling.acquire(blocking=False):
+        if self._first.size is None and self._compiling.acquire(blocking=False):
             try:
                 self._pixels[size] += size[0] * size[1]
-                if self._is_worth_fixing(size):
+                if self._is_worth_fixing(size, small):
                     self._pixels.clear()
-                    self._latest = self._first  # so that two fixed networks are never held at once
-                    self._latest = self._compile(size)
-                    self._first.release_memory()
+                    self._fixed.pop(small, None)  # so that two large networks are never held at once
+                    self._fixed[small] = fixed = self._compile(size)
+                    if not small:
+                        self._first.release_memory()
+                    return fixed
             finally:
                 self._compiling.release()
-        latest = self._latest
-        return latest if latest.size == size else self._first
+        return self._first
 
-    def _is_worth_fixing(self, size: tuple[int, ...]) -> bool:
-        seen, tile_px = self._pixels[size], size[0] * size[1]
-        first_chips = self._latest is self._first and tile_px <= CHIP_PX and seen >= FIRST_CHIPS * tile_px
-        cached = seen >= LOAD_SIZE_AFTER_PX and os.path.exists(self._cached(size).path)
-        return seen >= FIX_SIZE_AFTER_PX or first_chips or cached
+    def _is_worth_fixing(self, size: tuple[int, ...], small: bool) -> bool:
+        seen = self._pixels[size]
+        times, vacant = seen // (size[0] * size[1]), small not in self._fixed
+        if seen >= FIX_SIZE_AFTER_PX or (vacant and small and times >= FIRST_CHIPS):
+            return True
+        return (seen >= LOAD_SIZE_AFTER_PX or (vacant and times > 1)) and os.path.exists(self._cached(size).path)
 
     def _compile(self, size: tuple[int, ...] | None) -> _Network:
         settings = {

@@ -9,6 +9,7 @@ import numpy as np
 
 from hullwatch.geometry import rectangle
 from hullwatch.labels.dataset import Dataset, Sample, Shape
+from hullwatch.text import counted
 
 KINDS = {Shape.OUTLINE: "outline", Shape.RECTANGLE: "oriented rectangle", Shape.BOX: "upright box"}
 
@@ -25,7 +26,7 @@ def summarise(dataset: Dataset) -> str:
         rows.append(("images", " to ".join(dict.fromkeys((sizes[0][1], sizes[-1][1]))) + " px"))
     if labels:
         shapes = Counter(label.shape for label in labels).most_common()
-        rows.append(("labels", ", ".join(_counted(count, KINDS[shape]) for shape, count in shapes)))
+        rows.append(("labels", ", ".join(counted(count, KINDS[shape]) for shape, count in shapes)))
         corners = np.array([rectangle(label.points) for label in labels])
         lengths = np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2).max(axis=1)
         rows.append(("ships", f"{lengths.min():.0f} to {lengths.max():.0f} px long, median {np.median(lengths):.0f}"))
@@ -40,9 +41,5 @@ def _split(samples: Sequence[Sample]) -> str:
     ships = sum(len(sample.labels) for sample in samples)
     empty = sum(not sample.labels for sample in samples)
     scenes = len({sample.scene for sample in samples})
-    origin = f" from {_counted(scenes, 'scene')}" if scenes < len(samples) else ""
-    return f"{_counted(len(samples), 'image')}{origin} ({empty:,} ship-free), {_counted(ships, 'ship')}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("x") else "s")
+    origin = f" from {counted(scenes, 'scene')}" if scenes < len(samples) else ""
+    return f"{counted(len(samples), 'image')}{origin} ({empty:,} ship-free), {counted(ships, 'ship')}"

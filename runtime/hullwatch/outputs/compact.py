@@ -27,7 +27,7 @@ class CompactWriter(StreamWriter):
 
     def add(self, detection: Detection) -> None:
         scene = detection.scene
-        seen = f"{int(100 * (scene.examined + scene.screened) + 1e-6)}{'?' if scene.oversize else ''}"
+        seen = f"{int(100 * scene.looked_at + 1e-6)}{'?' if scene.oversize else ''}"
         self._row("S", "", "", "", "", _name(image_name(scene.source, scene.video_frame)), scene.time or "", seen)
         for ship in by_urgency(detection.ships):
             if ship.lat is None or ship.lon is None:

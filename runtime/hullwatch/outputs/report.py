@@ -17,10 +17,11 @@ from hullwatch.outputs.text import to_json
 from hullwatch.outputs.writer import StreamWriter
 from hullwatch.report.album import Album, Stored
 from hullwatch.report.describe import describe_failure, describe_scene, describe_vessels, ground_of, title_of, window_of
-from hullwatch.report.page import clock, count, render, visible
+from hullwatch.report.page import clock, render, visible
 from hullwatch.report.pictures import Pictures, overview_side, photograph
 from hullwatch.report.verdict import STATUS_NAMES, judge
 from hullwatch.results import Detection, Failure, SceneRecord
+from hullwatch.text import counted
 
 STYLES = ("report.css", "lists.css")
 SCRIPTS = ("words.js", "data.js", "paint.js", "chart.js", "gestures.js", "list.js", "rows.js", "main.js")
@@ -67,7 +68,7 @@ class ReportWriter(StreamWriter):
         batch = len(scenes) + len(failed) > 1
         times = sorted({clock(scene.time) for scene in scenes if scene.time})
         values = {
-            "title": count(len(scenes) + len(failed), "scene") if batch else title_of(scenes[0]),
+            "title": counted(len(scenes) + len(failed), "scene") if batch else title_of(scenes[0]),
             "time": " to ".join(dict.fromkeys(times[:1] + times[-1:])) or "time unknown",
             "batch": batch,
             "verdict": judge(scenes, failed, self._statuses),
@@ -79,7 +80,7 @@ class ReportWriter(StreamWriter):
         self.file.writelines(render("report.html", STYLES, SCRIPTS, **values))
         if unpictured := sum(entry.pictures is None for entry in self._entries):
             self.notes.append(
-                f"The report has no picture of {count(unpictured, 'scene')} that could not be read again."
+                f"The report has no picture of {counted(unpictured, 'scene')} that could not be read again."
             )
 
     def close(self) -> None:

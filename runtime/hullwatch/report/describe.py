@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hullwatch.geometry import Window
-from hullwatch.report.page import clock, count, percent, visible
+from hullwatch.report.page import clock, percent, visible
 from hullwatch.report.verdict import SHARE_NAMES, coverage, finding
 from hullwatch.results import Detection, Failure, SceneRecord, Ship, UnseenVessel
+from hullwatch.text import counted
 
 SMALLEST_VIEW_PX = 40
 VIEW_PER_LENGTH = 1.5
@@ -55,7 +56,7 @@ def window_of(vessel: dict[str, Any], ground: Ground) -> Window:
 
 def describe_scene(scene: SceneRecord, ground: Ground) -> dict[str, Any]:
     shares = {name: getattr(scene, name) for name in SHARE_NAMES}
-    looked = scene.examined + scene.screened
+    looked = scene.looked_at
     return {
         "title": visible(title_of(scene)),
         "time": scene.time and clock(scene.time),
@@ -97,7 +98,7 @@ def _facts(scene: SceneRecord) -> Iterator[tuple[str, str]]:
     if scene.masked:
         yield "Masked areas", "are not marked on the map"
     if ais is not None:
-        yield "AIS log", f"{ais['log']}, {count(ais['reports'], 'report')} near the time"
+        yield "AIS log", f"{ais['log']}, {counted(ais['reports'], 'report')} near the time"
         if ais["reason"]:
             yield "No AIS data", ais["reason"]
     yield from (("Assumed", assumption) for assumption in scene.assumed)

@@ -16,7 +16,7 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from hullwatch.text import printable
+from hullwatch.text import counted, printable
 
 # Where these are obeyed, a name can reverse the text that follows it.
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
@@ -51,10 +51,6 @@ def clock(time: str) -> str:
     return re.sub(r"^([\d-]{10})T([\d:]{8})(\.\d+)?(Z|\+00:00)$", r"\1 \2 UTC", time)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -66,7 +62,7 @@ def _templates() -> jinja2.Environment:
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     templates.filters |= {"percent": percent, "clock": clock, "url": lambda name: "./" + quote(os.fsencode(name))}
-    templates.globals["count"] = count
+    templates.globals["count"] = counted
     return templates
 
 

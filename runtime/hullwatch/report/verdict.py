@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hullwatch.report.page import count, percent
+from hullwatch.report.page import percent
 from hullwatch.results import Failure, SceneRecord
+from hullwatch.text import counted
 
 STATUS_NAMES = {"unmatched": "Not on AIS", "unseen": "On AIS, not seen", "no_data": "No AIS data", "matched": "On AIS"}
 """In the order in which they need attention."""
@@ -31,7 +32,7 @@ class Verdict:
 
 def coverage(scene: SceneRecord) -> str:
     """How much of a scene a lack of ships speaks for: `whole`, `part` or `none`."""
-    if not (scene.examined or scene.screened or scene.ships):
+    if not (scene.looked_at or scene.ships):
         return "none"
     return "part" if scene.nodata or scene.masked or scene.doubts() else "whole"
 
@@ -49,7 +50,7 @@ def judge(scenes: Sequence[SceneRecord], failed: Sequence[Failure], statuses: Co
 
 def finding(ships: int, covered: str) -> str:
     if ships:
-        return count(ships, "ship")
+        return counted(ships, "ship")
     return {"whole": "No ships", "part": "No ships in the part examined", "none": "Could not look"}[covered]
 
 
@@ -58,7 +59,7 @@ def _failures(failed: Sequence[Failure]) -> list[str]:
         return []
     names = ", ".join(failure.source for failure in failed[:FAILURES_NAMED])
     more = f" and {len(failed) - FAILURES_NAMED:,} more" if len(failed) > FAILURES_NAMED else ""
-    return [f"{count(len(failed), 'input')} could not be examined: {names}{more}"]
+    return [f"{counted(len(failed), 'input')} could not be examined: {names}{more}"]
 
 
 def _gaps(scenes: Sequence[SceneRecord]) -> list[str]:
@@ -70,7 +71,7 @@ def _gaps(scenes: Sequence[SceneRecord]) -> list[str]:
         return [f"Not examined: {missed}", *doubts] if missed else doubts
     kinds = Counter(map(coverage, scenes))
     wording = {"none": "with nothing examined", "part": "examined only in part"}
-    return [f"{count(kinds[kind], 'scene')} {words}" for kind, words in wording.items() if kinds[kind]]
+    return [f"{counted(kinds[kind], 'scene')} {words}" for kind, words in wording.items() if kinds[kind]]
 
 
 def _notes(scenes: Sequence[SceneRecord], statuses: Counter[str]) -> list[str]:
@@ -80,7 +81,7 @@ def _notes(scenes: Sequence[SceneRecord], statuses: Counter[str]) -> list[str]:
         where = " in the coarsest scene" if min(limits) < max(limits) else ""
         notes.append(f"Ships under {max(limits):.3g} m cannot be found{where}.")
     if len(limits) < len(scenes):
-        where = f" in {count(len(scenes) - len(limits), 'scene')}" if limits else ""
+        where = f" in {counted(len(scenes) - len(limits), 'scene')}" if limits else ""
         notes.append(f"The scale is unknown{where}, so sizes are in pixels.")
     reasons = {scene.ais["reason"] for scene in scenes if scene.ais} - {None}
     if len(reasons) == 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,18 +17,12 @@ from hullwatch.ships.split import Hull
 if TYPE_CHECKING:
     from hullwatch.scenes.georef import Georef
 
-AT_ONCE = 2000
 DEGREE_DECIMALS = 8  # a millimetre
 _IMAGE_UP = np.array([[1.0, 0.0], [0.0, -1.0]])
 
 
-def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) -> tuple[Ship, ...]:
-    """The scene's ships, top to bottom. Without a `georef`, metres come from the scene's `gsd_m`, if it has one."""
-    batches = (_measure(hulls[start : start + AT_ONCE], scene, georef) for start in range(0, len(hulls), AT_ONCE))
-    return tuple(sorted(itertools.chain.from_iterable(batches), key=lambda ship: (ship.y_px, ship.x_px)))
-
-
-def _measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) -> Iterator[Ship]:
+def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) -> Iterator[Ship]:
+    """A ship for each of one or more hulls. Without a `georef`, metres come from the scene's `gsd_m`, if it has one."""
     rings = _valid(Rings.of([hull.outline for hull in hulls]))
     in_pixels = fit_keels(rings)
     centres = in_pixels.centre

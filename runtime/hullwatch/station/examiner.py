@@ -167,7 +167,7 @@ def _summary(detections: Sequence[Detection]) -> dict[str, Any]:
         "ships": sum(map(len, detections)),
         "unmatched": sum(ship.ais_status == "unmatched" for detection in detections for ship in detection),
         "unseen": sum(len(detection.unseen) for detection in detections),
-        "examined": sum(scene.examined + scene.screened for scene in scenes) / max(len(scenes), 1),
+        "examined": sum(scene.looked_at for scene in scenes) / max(len(scenes), 1),
         "doubts": list(dict.fromkeys(doubts)),
     }
 
