@@ -6,6 +6,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from hullwatch.bundle import SCREEN, SCREEN_KEEPS, SCREEN_SHIPS, Bundle
 from hullwatch.detector import Detector
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.labels import Sample
+from hullwatch.scenes import open_scene
 from hullwatch.selfcheck import SCREEN_MAPS, check_screen, write_answer
 from hullwatch_export.balance import balance
 from hullwatch_export.gate import cpu_backends, write_graph
@@ -28,6 +30,7 @@ from hullwatch_train.models import Segmenter
 log = logging.getLogger(__name__)
 
 LEVELS = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22, 0.15, 0.1, 0.06, 0.03, 0.01)
+PADDED_PX = 896  # more than three pages
 FITTED_SHARE = 0.99  # of an image's ships, on average: by ships, marinas would hide the loss of lone boats
 SAFETY_STEPS = 2  # down from the highest level that keeps that share, for imagery unlike the held-back images
 
@@ -49,8 +52,7 @@ def add_screen(
             level, tried = _fit(bundle, backend, screen, samples)
     graph = dataclasses.replace(graph, accuracy=tried[level])
     bundle = dataclasses.replace(_at(bundle, level), graphs=(*bundle.segmenters, graph))
-    kept, screened = graph.accuracy["kept"], graph.accuracy["screened"]
-    log.info("%s at %g: keeps %.4f of the ships, and spares %.2f of the pixels", graph.file, level, kept, screened)
+    log.info("%s at a level of %g: keeps %s of the ships", graph.file, level, graph.accuracy["kept"])
     if not bundle.screens:
         log.warning(
             "the screen loses too many ships, or was measured on under %d, so it will not be used", SCREEN_SHIPS
@@ -61,7 +63,7 @@ def add_screen(
 def _fit(
     bundle: Bundle, backend: Backend, screen: Backend, samples: Sequence[Sample]
 ) -> tuple[float, dict[float, dict[str, float]]]:
-    images = [sample.image for sample in samples]
+    images = [_in_open_space(sample) for sample in samples]
     without = list(Detector(bundle, backend=backend).scan(images, bundle.thresholds.score))
     tried: dict[float, dict[str, float]] = {}
     for level in LEVELS:
@@ -71,6 +73,17 @@ def _fit(
         if enough > SAFETY_STEPS and min(figures["kept"], figures["small_kept"]) >= SCREEN_KEEPS:
             break
     return level, tried
+
+
+def _in_open_space(sample: Sample) -> Path | np.ndarray:
+    """One passed cell sends the whole of a chip to the model, which would flatter the screen. So it is padded."""
+    if max(sample.height, sample.width) >= PADDED_PX:
+        return sample.image
+    with open_scene(sample.image) as scene:
+        if scene.georef is not None:  # as an array, it would not be resampled
+            return sample.image
+        rgb = scene.read(scene.window).rgb
+    return np.pad(rgb, ((0, PADDED_PX - sample.height), (0, PADDED_PX - sample.width), (0, 0)))
 
 
 def _at(bundle: Bundle, level: float) -> Bundle:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hullwatch.geometry import Window
 from hullwatch.tiles import Tile
 
-PAGE_PX = 576
+PAGE_PX = 512
 Placed = tuple[Tile, Window]  # a patch, and where its seen pixels lie on the page
 
 

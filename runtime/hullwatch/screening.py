@@ -61,7 +61,7 @@ def plan_patches(passed: np.ndarray, tile: Tile, tiling: Tiling) -> list[Tile]:
     """
     contours, _ = cv2.findContours(passed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     wanted = [_with_margin(contour, tile) for contour in contours]
-    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * tiling.halo > PAGE_PX):
+    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * tiling.halo >= PAGE_PX):
         return [tile]
     merged: list[Tile] = []
     while wanted:
@@ -90,22 +90,18 @@ def _with_margin(contour: np.ndarray, tile: Tile) -> Window:
 
 
 def _with_halo(part: Window, tile: Tile, tiling: Tiling) -> Tile:
-    """The margin counts towards the halo. Past the scene's edge, a black gutter keeps the next patch away."""
+    """A little more than a tile's, as here every ship is near the edge. Past the scene, a gutter keeps others away."""
     step = tiling.multiple
-    around = part.grown(_halo(tiling)).intersection(tile.seen.grown(step))
+    around = part.grown(tiling.halo + MARGIN_PX).intersection(tile.seen.grown(step))
     rows, cols = around.within(tile.seen)
     top, left = rows.start // step * step, cols.start // step * step
     size = tiling.round_up(rows.stop) - top, tiling.round_up(cols.stop) - left
     return Tile(Window(tile.seen.row + top, tile.seen.col + left, *size), part)
 
 
-def _halo(tiling: Tiling) -> int:
-    return max(tiling.halo - MARGIN_PX, MARGIN_PX)
-
-
 def _page_sized(patch: Tile, tiling: Tiling) -> Iterator[Window]:
     def cuts(seen_start: int, seen_end: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        halo = tiling.round_up(_halo(tiling))
+        halo = tiling.round_up(tiling.halo + MARGIN_PX)
         while seen_end - seen_start > PAGE_PX:
             cut = seen_start + PAGE_PX - halo
             yield start, cut

@@ -57,7 +57,7 @@ def test_patches_hold_each_passed_cell_once_with_its_halo_on_the_stride_and_fit_
     covered = np.zeros((seen.height, seen.width), np.uint8)
     for around, part in patches:
         assert part.area and part.intersection(tile.kept) == part
-        assert part.grown(halo - 16).intersection(seen).union(around) == around
+        assert part.grown(halo).intersection(seen).union(around) == around
         assert not np.any(np.array([around.row - seen.row, around.col - seen.col, around.height, around.width]) % 32)
         covered[part.within(seen)] += 1
     assert (

@@ -48,7 +48,7 @@ def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarr
     glint = rng.uniform(0, 0.5) * (rng.random() < 0.4)
     light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
     if rng.random() < 0.7:
-        light += _whitecaps(size, heading, rng) * np.float32(min(_log_uniform(rng, 30, 230), water.faintest_ship))
+        light += _whitecaps(size, heading, rng) * np.float32(min(rng.uniform(30, 230), water.faintest_ship))
     light *= water.wet
     return cv2.add(rgb, cv2.merge([light * np.float32(tint) for tint in rng.uniform(0.88, 1, 3)]), dtype=cv2.CV_8U)
 
@@ -64,17 +64,21 @@ def texture(
 
 
 def _whitecaps(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
-    """From 0 to 1: many ragged specks, a few of them large and bright, in trails of thinner foam."""
-    count = int(_log_uniform(rng, 4, 60) * (size / 128) ** 2) + 1
-    caps, radius = np.zeros((size, size), np.uint8), rng.uniform(0.7, 2.2)
-    strengths, spreads = rng.random(count) ** rng.uniform(1, 3), np.exp(rng.normal(0, 0.4, (count, 2)))
+    """From 0 to 1: many ragged specks, a few of them large and bright, some in lines of thinner foam."""
+    radius = _log_uniform(rng, 0.8, 3.6)
+    count = int(_log_uniform(rng, 4, 60) * (size / 128) ** 2 / max(radius / 1.5, 1)) + 1
+    caps, lines = np.zeros((2, size, size), np.uint8)
+    strengths, spreads = rng.random(count) ** rng.uniform(0.7, 3), np.exp(rng.normal(0, 0.35, (count, 2)))
     for centre, strength, spread in zip(rng.integers(size, size=(count, 2)).tolist(), strengths, spreads, strict=True):
-        axes = (radius * (0.5 + strength) * spread * (1.3, 0.7)).round().astype(int).tolist()
-        cv2.ellipse(caps, centre, axes, math.degrees(heading) + rng.normal(0, 25), 0, 360, (40 + 215 * strength,), -1)
-    foam = cv2.GaussianBlur(caps.astype(np.float32) / 255, (0, 0), rng.uniform(0.6, 1.1))
-    trails = cv2.blur(foam, (9, 9)) * np.float32(rng.uniform(0, 1.5))
-    ragged = texture(size, rng, heading, rng.uniform(0.7, 1.4))
-    return (foam * (1 + np.float32(rng.uniform(0.1, 0.5)) * ragged) + trails * ragged.clip(0, None)).clip(0, 1)
+        axes = (radius * (0.4 + strength) * spread * (1.3, 0.6)).round().astype(int).tolist()
+        angle = math.degrees(heading) + rng.normal(0, 25)
+        cv2.ellipse(caps, centre, axes, angle, 0, 360, (40 + 215 * strength,), -1)
+        cv2.ellipse(lines, centre, (int(axes[0] * rng.uniform(1, 6)), axes[1]), angle, 0, 200, (255 * strength,))
+    foam = cv2.GaussianBlur(caps.astype(np.float32) / 255, (0, 0), rng.uniform(0.5, 1.1))
+    trails = cv2.blur(foam, (9, 9)) + cv2.blur(lines, (3, 3)) * np.float32(max(rng.uniform(-0.4, 1), 0) / 255)
+    ragged = texture(size, rng, heading, rng.uniform(0.7, 1.6))
+    foam *= np.float32(rng.uniform(1, 1.5)) + np.float32(rng.uniform(0.1, 0.6)) * ragged
+    return (foam + trails * np.float32(rng.uniform(0, 1.5)) * ragged.clip(0, None)).clip(0, 1)
 
 
 @functools.cache

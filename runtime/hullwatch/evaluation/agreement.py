@@ -21,12 +21,10 @@ def ships_kept(without: Sequence[Findings], screened: Sequence[Findings]) -> dic
     by_image = [_kept(before, after) for before, after in zip(without, screened, strict=True) if before.hulls]
     kept = np.concatenate([np.zeros(0, bool), *by_image])
     small = np.array([area(hull.outline) <= SMALL_UP_TO_PX for found in without for hull in found.hulls], bool)
-    pixels = [found.scene.width_px * found.scene.height_px for found in screened]
     shares = {
         "kept": kept.mean() if kept.size else 0,
         "small_kept": kept[small].mean() if small.any() else kept.any(),
         "kept_by_image": np.mean([ships.mean() for ships in by_image] or 0),
-        "screened": np.average([found.scene.screened for found in screened], weights=pixels),
     }
     return {"ships": len(kept), "small_ships": int(small.sum())} | {k: round(float(v), 5) for k, v in shares.items()}
 

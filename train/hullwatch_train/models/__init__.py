@@ -27,7 +27,7 @@ PRESETS: dict[str, Preset] = {
         "the default: MobileNetV4-conv-small encoder, no layer at full resolution",
         recipe="edge",
         multiple=32,
-        halo=96,
+        halo=64,
         encoder_weights=edge.ENCODER_WEIGHTS,
     ),
     "separable-unet": Preset(
