@@ -4,6 +4,7 @@ import pytest
 import torch
 from torchvision.ops import sigmoid_focal_loss
 
+from hullwatch.errors import InputError
 from hullwatch_train.losses import (
     bce_dice_focal,
     by_cell,
@@ -201,3 +202,11 @@ def test_a_linear_rate_warms_up_and_falls_to_nothing():
     recipe = Recipe(rate=1.0, schedule="linear", warmup_steps=3)
     rates = [learning_rate(recipe, step, 0, share, 0) for step, share in [(0, 0), (3, 0), (50, 0.25), (200, 1)]]
     assert rates == [0.25, 1, 0.75, 0]
+
+
+def test_a_recipes_words_may_be_in_any_case_but_it_may_not_be_empty(tmp_path):
+    (path := tmp_path / "mine.toml").write_text('optimiser = "AdamW"\nsampling = "SHIPS"')
+    assert load_recipe(str(path)) == Recipe(sampling="ships")
+    path.write_text("# to do")
+    with pytest.raises(InputError, match="sets no value"):
+        load_recipe(str(path))

@@ -103,7 +103,9 @@ def load_recipe(name_or_path: str) -> Recipe:
     if not path.is_file():
         raise InputError(f"no recipe {name_or_path!r}; give a TOML file or one of {', '.join(bundled)}")
     try:
-        return Recipe().replace(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if not (values := tomllib.loads(path.read_text(encoding="utf-8-sig"))):
+            raise InputError("it sets no value")
+        return Recipe().replace(values)
     except (OSError, ValueError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -135,6 +137,7 @@ def _checked(key: str, value: Any) -> Any:
 
     span = f"from {low} to {high}" if high < math.inf else f"from {low} up"
     if get_origin(kind) is Literal:
+        value = value.lower() if isinstance(value, str) else value
         fits, needed = value in get_args(kind), " or ".join(get_args(kind))
     elif get_origin(kind) is tuple:
         fits, needed = isinstance(value, list | tuple) and all(map(in_range, value)), f"a list of numbers {span}"
