@@ -29,10 +29,8 @@ from hullwatch_train.models import Segmenter
 
 log = logging.getLogger(__name__)
 
-LEVELS = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.22, 0.15, 0.1, 0.06, 0.03, 0.01)
-PADDED_PX = 896  # more than three pages
-FITTED_SHARE = 0.99  # of an image's ships, on average: by ships, marinas would hide the loss of lone boats
-SAFETY_STEPS = 2  # down from the highest level that keeps that share, for imagery unlike the held-back images
+LEVELS = (0.25, 0.15, 0.1, 0.05, 0.02)  # higher ones may do on the held-back images, but lose ships on other sensors
+PADDED_PX = 1024  # more than three pages
 
 
 def add_screen(
@@ -69,8 +67,7 @@ def _fit(
     for level in LEVELS:
         detector = Detector(_at(bundle, level), backend=backend, screen=screen)
         tried[level] = figures = ships_kept(without, list(detector.scan(images, bundle.thresholds.score)))
-        enough = sum(earlier["kept_by_image"] >= FITTED_SHARE for earlier in tried.values())
-        if enough > SAFETY_STEPS and min(figures["kept"], figures["small_kept"]) >= SCREEN_KEEPS:
+        if min(figures["kept"], figures["small_kept"]) >= SCREEN_KEEPS:
             break
     return level, tried
 

@@ -16,6 +16,7 @@ from hullwatch.tiles import Tile
 
 CELL_PX = 16  # the screen gives one level for each cell
 MARGIN_PX = 16  # around a cell that passes, the model's maps are used too
+EXTRA_HALO_PX = 48  # with less, ships near the threshold come and go
 
 
 class Part(NamedTuple):
@@ -39,7 +40,7 @@ def examine_passed(
     done: dict[Tile, np.ndarray] = {}
     while True:
         patches = plan_patches(passed, tile, tiling)
-        pages = pack([patch for patch in patches if patch not in done])
+        pages = pack([patch for patch in patches if patch not in done], tile)
         if not pages:
             return [Part(patch.kept, done[patch]) for patch in patches]
         if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= tile.seen.area:
@@ -61,7 +62,7 @@ def plan_patches(passed: np.ndarray, tile: Tile, tiling: Tiling) -> list[Tile]:
     """
     contours, _ = cv2.findContours(passed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     wanted = [_with_margin(contour, tile) for contour in contours]
-    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * tiling.halo >= PAGE_PX):
+    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * (tiling.halo + EXTRA_HALO_PX) > PAGE_PX):
         return [tile]
     merged: list[Tile] = []
     while wanted:
@@ -90,9 +91,9 @@ def _with_margin(contour: np.ndarray, tile: Tile) -> Window:
 
 
 def _with_halo(part: Window, tile: Tile, tiling: Tiling) -> Tile:
-    """A little more than a tile's, as here every ship is near the edge. Past the scene, a gutter keeps others away."""
+    """More than a tile's, as here every ship is near the edge."""
     step = tiling.multiple
-    around = part.grown(tiling.halo + MARGIN_PX).intersection(tile.seen.grown(step))
+    around = part.grown(tiling.halo + EXTRA_HALO_PX).intersection(tile.seen)
     rows, cols = around.within(tile.seen)
     top, left = rows.start // step * step, cols.start // step * step
     size = tiling.round_up(rows.stop) - top, tiling.round_up(cols.stop) - left
@@ -101,7 +102,7 @@ def _with_halo(part: Window, tile: Tile, tiling: Tiling) -> Tile:
 
 def _page_sized(patch: Tile, tiling: Tiling) -> Iterator[Window]:
     def cuts(seen_start: int, seen_end: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        halo = tiling.round_up(tiling.halo + MARGIN_PX)
+        halo = tiling.round_up(tiling.halo + EXTRA_HALO_PX)
         while seen_end - seen_start > PAGE_PX:
             cut = seen_start + PAGE_PX - halo
             yield start, cut
@@ -117,8 +118,7 @@ def _page_sized(patch: Tile, tiling: Tiling) -> Iterator[Window]:
 def _laid_out(page: list[Placed], rgb: np.ndarray, seen: Window) -> np.ndarray:
     image = np.zeros((PAGE_PX, PAGE_PX, 3), np.uint8)
     for patch, place in page:
-        inside = patch.seen.intersection(seen)
-        image[place.slices][inside.within(patch.seen)] = rgb[inside.within(seen)]
+        image[place.slices] = rgb[patch.seen.within(seen)]
     return image
 
 
@@ -129,6 +129,5 @@ def _runs_on(hull: np.ndarray, part: Window, kept: Window) -> bool:
 
 
 def _pass_hulls(passed: np.ndarray, hull: np.ndarray, window: Window, seen: Window) -> None:
-    inside = window.intersection(seen)
-    rows, cols = np.nonzero(hull[inside.within(window)])
-    passed[(rows + inside.row - seen.row) // CELL_PX, (cols + inside.col - seen.col) // CELL_PX] = 1
+    rows, cols = np.nonzero(hull)
+    passed[(rows + window.row - seen.row) // CELL_PX, (cols + window.col - seen.col) // CELL_PX] = 1

@@ -63,10 +63,12 @@ def test_patches_hold_each_passed_cell_once_with_its_halo_on_the_stride_and_fit_
     assert (
         covered.max() == 1 and (covered >= passed.repeat(CELL_PX, 0).repeat(CELL_PX, 1))[tile.kept.within(seen)].all()
     )
-    pages = pack(patches) if patches != [tile] else []
+    pages = pack(patches, tile) if patches != [tile] else []
     for page in pages:
         places = [place for _, place in page]
         assert all(place.intersection(Window(0, 0, PAGE_PX, PAGE_PX)) == place for place in places)
+        assert all(place.row == 0 for patch, place in page if patch.seen.row == seen.row)
+        assert all(place.right == PAGE_PX for patch, place in page if patch.seen.right == seen.right)
         assert not any(a.intersection(b).area for a, b in itertools.combinations(places, 2))
     assert not pages or sorted(patch for page in pages for patch, _ in page) == sorted(patches)
 
@@ -136,7 +138,7 @@ def test_the_shipped_screen_passes_over_empty_sea_unless_told_not_to(backend):
         return len(found), found.scene.screened
 
     (ships, screened), whole, lowered = look(), look(screen=False), look(threshold=0.05)
-    assert ships == 1 and screened > 0.9
+    assert ships == 1 and screened > 0.8
     assert whole == (1, 0) and lowered[1] == 0
 
 

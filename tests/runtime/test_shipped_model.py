@@ -35,7 +35,8 @@ def test_the_bundle_is_small_whole_and_passes_its_gate():
     listed = {bundle.path(name) for name in [*bundle.files, *(graph.file for graph in bundle.graphs)]}
     assert set(bundle.root.iterdir()) == listed | {bundle.root / "model.json"}
     assert sum(path.stat().st_size for path in listed) < 20e6
-    assert sorted(g.precision for g in bundle.graphs if bundle.passes_gate(g)) == ["fp16", "fp32", "int8", "int8"]
+    assert sorted(g.precision for g in bundle.segmenters if bundle.passes_gate(g)) == ["fp16", "fp32", "int8", "int8"]
+    assert bundle.screens
     assert bundle.gsd_range_m[0] <= 0.5 <= bundle.gsd_range_m[1]
 
 
@@ -44,9 +45,16 @@ def test_a_blank_scene_has_no_ships(detector, level):
     assert not detector.detect(np.full((600, 600, 3), level, np.uint8)).ships
 
 
-@pytest.mark.parametrize(("folder", "least_f1"), [("harbours", 0.78), ("open-sea", 0.73)])
+@pytest.mark.parametrize(("folder", "least_f1"), [("harbours", 0.79), ("open-sea", 0.85), ("airbus", 0.63)])
 def test_accuracy(cli, data, folder, least_f1):
     assert json.loads(cli("eval", data / folder, "--json").out)["ships"]["f1"] >= least_f1
+
+
+def test_screening_loses_no_labelled_ship_on_a_sensor_that_it_has_not_seen(cli, data):
+    screened, whole = (
+        json.loads(cli("eval", data / "airbus", "--json", *flags).out) for flags in ([], ["--no-screen"])
+    )
+    assert screened["ships"]["found"] >= whole["ships"]["found"] > 70
 
 
 def test_ships_hardly_depend_on_the_tile(marina):
@@ -76,4 +84,4 @@ def test_sentinel_2_runs_with_no_options(detector, data, place):
     (sample,) = load_dataset(data / "sentinel2" / place).train
     found = detector.detect(data / "sentinel2" / place / "B04.tif")
     assert found.scene.zoom > 1 and 30 < found.scene.smallest_ship_m < 40
-    assert (found.scene.height_px, found.scene.examined) == (sample.height, pytest.approx(1, abs=0.02))
+    assert (found.scene.height_px, found.scene.looked_at) == (sample.height, pytest.approx(1, abs=0.02))
