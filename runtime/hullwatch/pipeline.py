@@ -55,6 +55,8 @@ class _Queued(NamedTuple):
 class Pipeline:
     def __init__(self, backend: Backend, screen: Backend | None, stopwatch: Stopwatch) -> None:
         self.backend, self.screen, self.stopwatch = backend, screen, stopwatch
+        # Outlining and measuring are many short calls. Two threads in them hand the GIL to and fro, and both crawl.
+        self._python = threading.Lock()
 
     def run(self, sweeps: Iterable[Sweep], progress: Callable[[float], None] | None) -> Generator[Sweep, None, None]:
         """Each sweep once it is done or has failed, in order."""
@@ -90,25 +92,26 @@ class Pipeline:
                     while sweep.error is None and (batch := list(itertools.islice(tiles, self.backend.batch))):
                         with self.stopwatch.stage("read"):
                             reads = [sweep.read(tile) for tile in batch]
+                        screen = self.screen if self.screen and sweep.payoff.worth_screening() else None
                         done += len(batch)
-                        yield _Queued(sweep, batch, pool.submit(self._examine, sweep, reads), done / len(grid))
+                        yield _Queued(sweep, batch, pool.submit(self._examine, sweep, reads, screen), done / len(grid))
             except HullwatchError as error:
                 sweep.error = error
             yield _Queued(sweep, [], None, 1.0)
 
-    def _examine(self, sweep: Sweep, reads: list[TileRead]) -> list[TileShips]:
+    def _examine(self, sweep: Sweep, reads: list[TileRead], screen: Backend | None) -> list[TileShips]:
         found = [TileShips() for _ in reads]
         tiles = {place: read.rgb for place, read in enumerate(reads) if read.rgb is not None}
         if not tiles:
             return found
         first, *rest = tiles.values()
         batch = np.stack([first, *rest]) if rest else first[None]
-        if self.screen is None:
+        if screen is None:
             for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
                 seen, kept = reads[place].tile
                 found[place] = self._outline(sweep, reads[place], [Part(kept, maps[(slice(None), *kept.within(seen))])])
         else:
-            for (place, rgb), cells in zip(tiles.items(), self._run(self.screen, "screen", sweep, batch), strict=True):
+            for (place, rgb), cells in zip(tiles.items(), self._run(screen, "screen", sweep, batch), strict=True):
                 found[place] = self._outline(sweep, reads[place], self._passed(sweep, reads[place].tile, rgb, cells))
         return found
 
@@ -132,7 +135,7 @@ class Pipeline:
     def _outline(self, sweep: Sweep, read: TileRead, parts: list[Part]) -> TileShips:
         """From the maps of the parts of a tile that were examined."""
         kept, found = read.tile.kept, TileShips()
-        with self.stopwatch.stage("outline"):
+        with self._python, self.stopwatch.stage("outline"):
             if parts:
                 window, maps = parts[0]
                 if len(parts) > 1:  # two may touch
@@ -153,7 +156,8 @@ class Pipeline:
             with self.stopwatch.stage("stitch"):
                 for tile, ships in zip(queued.tiles, found, strict=True):
                     queued.sweep.add(tile, ships)
-            with self.stopwatch.stage("measure"):
-                queued.sweep.settle()
+            if queued.sweep.unsettled:
+                with self._python, self.stopwatch.stage("measure"):
+                    queued.sweep.settle()
         except HullwatchError as error:
             queued.sweep.error = error

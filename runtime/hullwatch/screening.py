@@ -15,13 +15,42 @@ from hullwatch.ships.split import HULL
 from hullwatch.tiles import Tile
 
 CELL_PX = 16  # the screen gives one level for each cell
+WHOLE_FROM_SHARE = 0.8  # of a tile; pages cost a little more than their pixels
 MARGIN_PX = 16  # around a cell that passes, the model's maps are used too
+LAG, TRIAL, PROBE_EVERY = 16, 4, 7  # in tiles. The lag is the longest that the pipeline's queue gets
 EXTRA_HALO_PX = 48  # with less, ships near the threshold come and go
 
 
 class Part(NamedTuple):
     window: Window  # in the scene
     maps: np.ndarray
+
+
+class Payoff:
+    """Rests the screen in a part of a scene where it has lately spared too little, as in a harbour.
+
+    It goes by tiles far enough back to be finished whatever the threads' timing, so a rerun gives the same result.
+    """
+
+    def __init__(self) -> None:
+        self._screened: list[int] = []  # the numbers of the tiles that were
+        self._spared: list[bool] = []
+        self._asked = 0
+
+    def worth_screening(self) -> bool:
+        """For the next tile."""
+        number, self._asked = self._asked, self._asked + 1
+        before = min(number - LAG, len(self._spared))
+        finished = [tile for tile in self._screened[-(LAG + TRIAL) :] if tile < before][-TRIAL:]
+        resting = len(finished) == TRIAL and 2 * sum(self._spared[tile] for tile in finished) <= TRIAL
+        if resting and number % PROBE_EVERY:
+            return False
+        self._screened.append(number)
+        return True
+
+    def record(self, spared: bool) -> None:
+        """For each tile in turn, once it is done."""
+        self._spared.append(spared)
 
 
 def examine_passed(
@@ -43,7 +72,7 @@ def examine_passed(
         pages = pack([patch for patch in patches if patch not in done], tile)
         if not pages:
             return [Part(patch.kept, done[patch]) for patch in patches]
-        if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= tile.seen.area:
+        if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= WHOLE_FROM_SHARE * tile.seen.area:
             return [Part(tile.kept, run(rgb)[(slice(None), *tile.kept.within(tile.seen))])]
         fresh = {}
         for page in pages:

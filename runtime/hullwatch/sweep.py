@@ -23,6 +23,7 @@ from hullwatch.results import AREA_NOT_APPLIED, SceneRecord, Ship
 from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.scenes.times import utc_text
+from hullwatch.screening import Payoff
 from hullwatch.ships.measure import measure
 from hullwatch.ships.split import Hull
 from hullwatch.ships.stitch import Stitcher, TileShips
@@ -93,6 +94,7 @@ class Sweep:
         self._hulls: list[Hull] = []
         self._ships: list[Ship] = []
         self._oversize = 0
+        self.payoff = Payoff()
 
     def open(self) -> Grid:
         bundle, area = self._brief.bundle, self._brief.area
@@ -131,6 +133,7 @@ class Sweep:
 
     def add(self, tile: Tile, found: TileShips) -> None:
         self._pixels.update(examined=-found.screened_px, screened=found.screened_px)
+        self.payoff.record(found.screened_px > 0)
         self.stitcher.add(tile.kept, found)
 
     def close(self) -> None:
@@ -139,14 +142,18 @@ class Sweep:
 
     def findings(self) -> Findings:
         assert self._scene is not None
-        self.settle(1)
+        self.settle()
         ships = tuple(sorted(self._ships, key=lambda ship: (ship.y_px, ship.x_px)))
         return Findings(self._hulls, ships, self._record(self._scene), self._scene.georef, self.input.path)
 
-    def settle(self, fewest: int = SETTLED_AT_ONCE) -> None:
-        """Sift and measure the hulls that are whole, if there are enough. Done on the way, it overlaps inference."""
+    @property
+    def unsettled(self) -> bool:
+        return len(self.stitcher.hulls) >= SETTLED_AT_ONCE
+
+    def settle(self) -> None:
+        """Sift and measure the hulls that are whole. Done on the way, it overlaps inference."""
         scene, gsd_m, zoom, hulls = self._scene, self._gsd_m, self._zoom, self.stitcher.hulls
-        if scene is None or len(hulls) < fewest:
+        if scene is None or not hulls:
             return
         self.stitcher.hulls = []
         if self._region is not None:

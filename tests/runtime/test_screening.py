@@ -23,7 +23,12 @@ from replay import Replay, draw, hull, save
 class BlueScreen(Replay):
     """It passes the cells that hold any blue."""
 
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
     def run(self, tiles):
+        self.seen.append(len(tiles))
         count, height, width, _ = tiles.shape
         cells = tiles[..., 2].reshape(count, 1, height // CELL_PX, CELL_PX, width // CELL_PX, CELL_PX)
         return np.maximum(cells.max(axis=(3, 5)), 1)
@@ -80,7 +85,7 @@ def test_screening_changes_no_ship_that_it_passes(seed, fixed):
     rgb = marked(1900, 2000, [hull(x, y, rng.uniform(6, 30), 5, rng.uniform(0, 180)) for x, y in places])
     screened, whole = (detector(screen, fixed=fixed).detect(rgb) for screen in (BlueScreen(), False))
     assert outlines(screened) == outlines(whole) and len(whole) >= 10
-    assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.8)
+    assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.7)
     assert screened.scene.screened + screened.scene.examined == pytest.approx(1)
 
 
@@ -106,6 +111,18 @@ def test_a_screened_tile_costs_no_inference_and_nodata_is_not_counted_as_screene
     scene = screening.detect(path).scene
     assert (screening.backend.tiles, scene.examined, scene.screened, scene.nodata) == (0, 0, 0.75, 0.25)
     assert not scene.doubts()
+
+
+def test_the_screen_rests_over_a_harbour_and_returns_at_sea_alike_on_any_number_of_streams():
+    rgb = np.zeros((128, 128 * 200, 3), np.uint8)
+    rgb[:, : 128 * 100, 2] = 255
+    seen = set()
+    for streams in (1, 4):
+        screening = detector(BlueScreen(), 128)
+        screening.backend.streams = streams
+        seen.add((screening.detect(rgb).scene.screened, len(screening.screen.seen)))
+    ((screened, calls),) = seen
+    assert 0.25 < screened < 0.5 and calls < 110
 
 
 def test_a_screen_that_gives_nan_fails_the_scene():
