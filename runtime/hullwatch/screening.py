@@ -74,7 +74,7 @@ def examine_passed(
             return [Part(patch.kept, done[patch]) for patch in patches]
         if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= WHOLE_FROM_SHARE * tile.seen.area:
             return [Part(tile.kept, run(rgb)[(slice(None), *tile.kept.within(tile.seen))])]
-        fresh = {}
+        fresh: dict[Tile, np.ndarray] = {}
         for page in pages:
             maps = run(_laid_out(page, rgb, tile.seen))
             fresh |= {patch: maps[(slice(None), *place.slices)] for patch, place in page}

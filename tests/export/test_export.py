@@ -115,9 +115,9 @@ def test_openvino_gives_the_same_maps_once_it_fixes_a_size(bundle, monkeypatch, 
     tiles, other = np.stack([chip(40, 1)[0][:24]] * 2), noise(1)
     with open_backend(bundle, "openvino", BackendOptions(precision)) as backend:
         before = backend.run(tiles), backend.run(other)
-        assert backend._latest.size is None
+        assert not backend._fixed
         after = backend.run(tiles), backend.run(other)
-        assert backend._latest.size == (24, 40)
+        assert [network.size for network in backend._fixed.values()] == [(24, 40)]
     assert all(map(np.array_equal, before, after)) and np.ptp(before[0]) > 200
 
 

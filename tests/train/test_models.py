@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch.errors import InputError, UnavailableError
-from hullwatch_train.losses import recipe_loss
+from hullwatch_train.losses import by_cell, recipe_loss
 from hullwatch_train.models import PRESETS, build_model, find_preset
 from hullwatch_train.models.blocks import AttentionGate
 from hullwatch_train.models.mvsegnet import ASPP, Node, SelfAttention, positional_encoding
@@ -40,10 +40,10 @@ def parts(model, kind):
 def train_once(model, batch):
     """The heads of one training pass, after checking that its loss reaches every parameter, as DDP demands."""
     heads = model(batch)
-    targets = torch.ones(len(batch), 3, *batch.shape[1:3], device=batch.device)
+    targets = torch.ones(len(batch), 4, *batch.shape[1:3], device=batch.device)
     targets[:, :2, ::2] = 0
     recipe = load_recipe(model.preset.recipe).replace({"loss": "hull-core" if model.maps == 2 else "bce-dice-focal"})
-    recipe_loss(heads, targets, recipe).backward()
+    recipe_loss(heads, by_cell(targets), recipe).backward()
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.sum().isfinite()] == []
     return heads
 

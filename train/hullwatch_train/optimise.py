@@ -140,7 +140,7 @@ class Optimiser:
         model.to(worker.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.half = half_type(worker.device) if recipe.mixed_precision else None
         self._scaler = torch.amp.GradScaler(worker.device.type, enabled=self.half is torch.float16)
-        norms = [module for module in model.network.modules() if isinstance(module, nn.BatchNorm2d)]
+        norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
         self._frozen_norms = norms[: None if recipe.freeze_norm else int(recipe.freeze_stem)]
         if recipe.freeze_stem:  # its gradients are the largest tensors of a step
             stem = next(module for module in model.network.modules() if isinstance(module, nn.Conv2d))
