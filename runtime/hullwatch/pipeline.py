@@ -108,8 +108,8 @@ class Pipeline:
         batch = np.stack([first, *rest]) if rest else first[None]
         if screen is None:
             for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
-                seen, kept = reads[place].tile
-                found[place] = self._outline(sweep, reads[place], [Part(kept, maps[(slice(None), *kept.within(seen))])])
+                tile = reads[place].tile
+                found[place] = self._outline(sweep, reads[place], [Part(tile.kept, tile.without_halo(maps))])
         else:
             for (place, rgb), cells in zip(tiles.items(), self._run(screen, "screen", sweep, batch), strict=True):
                 found[place] = self._outline(sweep, reads[place], self._passed(sweep, reads[place].tile, rgb, cells))

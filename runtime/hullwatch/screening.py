@@ -72,14 +72,14 @@ def examine_passed(
         pages = pack([patch for patch in patches if patch not in done], tile)
         if not pages:
             return [Part(patch.kept, done[patch]) for patch in patches]
-        if tiling.fixed or patches == [tile] or len(pages) * PAGE_PX**2 >= WHOLE_FROM_SHARE * tile.seen.area:
-            return [Part(tile.kept, run(rgb)[(slice(None), *tile.kept.within(tile.seen))])]
+        if patches == [tile] or len(pages) * PAGE_PX**2 >= WHOLE_FROM_SHARE * tile.seen.area:
+            return [Part(tile.kept, tile.without_halo(run(rgb)))]
         fresh: dict[Tile, np.ndarray] = {}
         for page in pages:
             maps = run(_laid_out(page, rgb, tile.seen))
             fresh |= {patch: maps[(slice(None), *place.slices)] for patch, place in page}
         for patch, maps in fresh.items():
-            done[patch] = maps[(slice(None), *patch.kept.within(patch.seen))]
+            done[patch] = patch.without_halo(maps)
             if _runs_on(done[patch][HULL] >= hull_level, patch.kept, tile.kept):
                 _pass_hulls(passed, maps[HULL] >= hull_level, patch.seen, tile.seen)
 

@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from hullwatch.bundle import Tiling
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
@@ -16,6 +18,10 @@ from hullwatch.geometry import Window
 class Tile(NamedTuple):
     seen: Window  # what the network is given; it may reach a little past the scene's edges
     kept: Window  # the part of its maps that is used; these cover the scene exactly once
+
+    def without_halo(self, maps: np.ndarray) -> np.ndarray:
+        """The kept part of (maps, height, width) that cover what is seen."""
+        return maps[(slice(None), *self.kept.within(self.seen))]
 
 
 class _Span(NamedTuple):

@@ -11,13 +11,14 @@ from hullwatch.cli import options
 from hullwatch.cli.console import print_rows
 
 app = typer.Typer()
+Tiles = Annotated[
+    Path | None, typer.Argument(metavar="[FOLDER]", help="Tiles to lay scenes from. [default: drawn harbours]")
+]
 
 
 @app.command(short_help="Speed and memory at ten times the job.")
 def growth(
-    tiles: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="Tiles to lay scenes from. [default: drawn harbours]")
-    ] = None,
+    tiles: Tiles = None,
     mpx: Annotated[float, typer.Option(min=0.1, max=1000, help="The usual scene's size in megapixels.")] = 25,
     files: Annotated[int, typer.Option(min=1, max=100_000, help="The usual folder's number of files.")] = 200,
     json: options.Json = False,

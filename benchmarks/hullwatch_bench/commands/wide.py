@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from hullwatch.cli import options
 from hullwatch.cli.console import print_rows
+from hullwatch_bench.commands.growth import Tiles
 
 app = typer.Typer()
 
 
 @app.command(short_help="Speed through each input, output and interface.")
 def wide(
-    tiles: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="Tiles to lay scenes from. [default: drawn harbours]")
-    ] = None,
+    tiles: Tiles = None,
     mpx: Annotated[
         list[float] | None, typer.Option(min=0.1, max=1000, help="A size of scene; repeat it. [default: 1 and 140]")
     ] = None,
