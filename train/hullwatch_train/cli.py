@@ -40,6 +40,9 @@ def train(
     init: Annotated[
         str | None, typer.Option(metavar="NAME|BUNDLE|RUN", help="Fine-tune this model, such as separable-unet-edge.")
     ] = None,
+    teacher: Annotated[
+        str | None, typer.Option(metavar="NAME|BUNDLE|RUN", help="Learn from this model's maps as well as the labels.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Carry RUN on from its checkpoint, or start it.")] = False,
     recipe: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="A recipe. [default: the model's own]")
@@ -90,7 +93,7 @@ def train(
 
     given = {"epochs": epochs, "minutes": minutes, "seed": seed}
     values = parse_settings(settings or ()) | {key: value for key, value in given.items() if value is not None}
-    request = Request(data or (), model, recipe, values, classes or (), init, encoder, terms, gsd_range)
+    request = Request(data or (), model, recipe, values, classes or (), init, encoder, terms, gsd_range, teacher)
     plan, parts = (resume_run if resume else plan_run)(run, request)
     with join_workers(choose_device(device)) as worker:
         trainer = Trainer(run, plan, parts, worker, compiled)

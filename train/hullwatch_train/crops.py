@@ -13,6 +13,7 @@ import torch
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.labels import Label, Sample, Shape
+from hullwatch.scale import MAX_ZOOM
 from hullwatch_train.augment import augment
 from hullwatch_train.images import Images
 from hullwatch_train.mining import Mined
@@ -59,6 +60,9 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             labels = self._outlined.setdefault(sample, list(sample.labels))
             labels[int(row[1])] = Label(row[2:].reshape(-1, 2), Shape.OUTLINE)
 
+    def preload(self) -> None:
+        self._images.preload(self.samples)
+
     @property
     def per_epoch(self) -> int:
         return self.recipe.epoch_crops or len(self._pass)
@@ -81,13 +85,17 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             for n in self._near(sample, matrix, size)
         ]
         rgb = self._warp(sample, matrix, size)
-        rough, pasted = rng.random(2) < (recipe.rough_share, recipe.paste_share)
+        rough, pasted, coarse = rng.random(3) < (recipe.rough_share, recipe.paste_share, recipe.coarse_share)
         if (rough or pasted) and (water := find_water(rgb, labels)):
             rgb = roughen(rgb, water, rng) if rough else rgb
             for _ in range(rng.integers(1, MOST_PASTED + 1) * pasted):
-                if ship := self._fleet.paste(rgb, water, labels, rng):
-                    labels.append(ship)
-        return augment(rgb, recipe, rng), draw_targets(labels, size)
+                labels += self._fleet.paste(rgb, water, labels, rng)
+        if coarse and (factor := _coarseness(labels, rng)) > 1:  # as a coarser sensor's scene is enlarged in the field
+            small = cv2.resize(rgb, (round(size / factor),) * 2, interpolation=cv2.INTER_AREA)
+            rgb = cv2.resize(augment(small, recipe, rng), (size, size), interpolation=cv2.INTER_CUBIC)
+        else:
+            rgb = augment(rgb, recipe, rng)
+        return rgb, draw_targets(labels, size)
 
     def _near(self, sample: Sample, matrix: np.ndarray, size: int) -> np.ndarray:
         """The labels that may reach into the crop; a scene can have tens of thousands that do not."""
@@ -156,6 +164,13 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             linear = linear * (window.width / width, window.height / height)
         # OpenCV puts whole coordinates at pixel centres; labels put them at corners.
         return cv2.warpAffine(rgb, np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5]), (size, size))
+
+
+def _coarseness(labels: Sequence[Label], rng: np.random.Generator) -> float:
+    """How many pixels across one of the sensor's may cover, while most ships still show."""
+    spans = [np.ptp(label.points, axis=0).max() for label in labels]
+    most = np.percentile(spans, 25) / (1.5 * SMALLEST_SHIP_PX) if spans else MAX_ZOOM
+    return min(rng.uniform(1.3, MAX_ZOOM + 1), most, MAX_ZOOM)
 
 
 def _shifted(sample: Sample, by_px: float) -> Sample:

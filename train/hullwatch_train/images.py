@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,13 @@ class Images:
             whole = self._decoded[sample.image] = scene.read(scene.window).rgb
         self._room -= whole.nbytes
         return whole[window.slices]
+
+    def preload(self, samples: Sequence[Sample]) -> None:
+        """Fill the cache now, so that processes forked later share it."""
+        for sample in samples:
+            pixels = sample.height * sample.width
+            if pixels < LARGE_FROM_PX and 3 * pixels <= self._room:
+                self.read(sample, Window(0, 0, 1, 1))
 
     def _large(self, path: Path) -> Scene:
         if path not in self._open:

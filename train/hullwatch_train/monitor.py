@@ -37,6 +37,7 @@ PLAIN = {
     "mosaic_share": 0,
     "rough_share": 0,
     "paste_share": 0,
+    "coarse_share": 0,
     "label_shifts_px": [],
     "cache_mb": 0,
 }

@@ -80,6 +80,7 @@ def join_workers(device: torch.device) -> Iterator[Worker]:
     if device.type == "cuda":
         device = choose_device(f"cuda:{(device.index or 0) if alone else os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
     if alone:
         yield Worker(device)
         return
@@ -167,9 +168,6 @@ class Optimiser:
                 losses.append(self._backward(batch, len(batches)))
             if not self._shared and time.monotonic() > deadline:
                 break
-        shared = self.worker.mean(*torch.stack(losses).tolist())
-        if not math.isfinite(sum(shared)):
-            raise InferenceError("the loss is no longer finite; lower `rate`, or set mixed_precision=false")
         if self.recipe.clip_norm:
             self._scaler.unscale_(self._adam)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_norm, foreach=True)
@@ -178,6 +176,9 @@ class Optimiser:
         self._scaler.step(self._adam)
         self._scaler.update()
         self._adam.zero_grad()
+        shared = self.worker.mean(*torch.stack(losses).tolist())  # last, because it waits for the GPU
+        if not math.isfinite(sum(shared)):
+            raise InferenceError("the loss is no longer finite; lower `rate`, or set mixed_precision=false")
         return shared
 
     def state(self) -> dict[str, torch.Tensor]:
@@ -207,8 +208,8 @@ class Optimiser:
 
     def _backward(self, batch: Batch, batches: int) -> torch.Tensor:
         try:
-            tiles, targets = (part.to(self.worker.device, non_blocking=True) for part in batch)
-            loss = self._loss(tiles, by_cell(targets))
+            tiles, targets = batch
+            loss = self._loss(tiles, by_cell(targets.float()))
             self._scaler.scale(loss / batches).backward()
         except torch.OutOfMemoryError as error:
             raise InferenceError(

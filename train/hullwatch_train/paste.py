@@ -1,4 +1,4 @@
-"""Outlined ships set down on other water, some with a drawn wake.
+"""Outlined ships set down on other water, some with a drawn wake and some in rafts.
 
 On open water, labels are mostly loose boxes. These ships teach where a small hull ends and its wake begins.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,11 +18,22 @@ from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch_train.sea import Water, texture
 
 DONOR_PX = (20, 400)  # long enough for an exact outline
-PASTED_PX = (7, 90)
+PASTED_PX = (7, 130)
 SLENDERNESS = 2.0
 FINEST = 3  # a ship is cut out at this many times its new size, at most
-LEAST_CONTRAST = 22  # levels
+LEAST_CONTRAST = 18  # levels
 WAKE_SHARE = 0.55
+RAFT_SHARE = 0.3
+MOST_RAFTED = 4
+RAFTED_FROM_PX = 16  # of length
+
+
+class _Donor(NamedTuple):
+    points: np.ndarray
+    centre: np.ndarray
+    bow: np.ndarray  # the direction to it
+    length: float
+    beam: float
 
 
 class Fleet:
@@ -31,35 +43,43 @@ class Fleet:
         self._read = read
         self._donors = [(sample, ships) for sample in samples if (ships := _donors(sample))]
 
-    def paste(self, rgb: np.ndarray, water: Water, labels: Sequence[Label], rng: np.random.Generator) -> Label | None:
-        """Draw a ship into `rgb`, unless the chosen place is not clear water or the ship would not show."""
+    def paste(self, rgb: np.ndarray, water: Water, labels: Sequence[Label], rng: np.random.Generator) -> list[Label]:
+        """Draw a ship into `rgb`, or a raft of them side by side, less those that would not lie on clear water."""
         if not self._donors:
-            return None
-        sample, ships = self._donors[rng.integers(len(self._donors))]
-        points, centre, bow, length, beam = ships[rng.integers(len(ships))]
-        scale = min(PASTED_PX[0] * (PASTED_PX[1] / PASTED_PX[0]) ** rng.random() ** 1.3 / length, 1)
+            return []
+        length = PASTED_PX[0] * (PASTED_PX[1] / PASTED_PX[0]) ** rng.random() ** 1.2
         heading, place = rng.uniform(0, 2 * math.pi), rng.uniform(0, len(rgb), 2)
-        turn = heading - math.atan2(bow[1], bow[0])
-        linear = scale * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
-        outline = (points - centre) @ linear.T + place
-        window = Window.around(outline).grown(2)
-        if (
-            window.intersection(Window(0, 0, *rgb.shape[:2])) != window
-            or water.wet[window.slices].mean() < 0.9
-            or any(Window.around(label.points).intersection(window).area for label in labels)
-        ):
-            return None
-        ship, cover = self._cut(sample, points, linear, outline - (window.col, window.row), window)
-        gain = rng.uniform(0.55, 1.1)
-        ship = ship * gain + cover * (water.colour * (1 - gain)).astype(np.float32)
-        if np.abs(ship - cover * water.colour).max() < LEAST_CONTRAST:
-            return None
-        if rng.random() < WAKE_SHARE:
-            foam = _wake(len(rgb), place, heading, length * scale, beam * scale, rng) * water.wet
-            rgb[:] = cv2.blendLinear(rgb, np.full_like(rgb, int(rng.uniform(200, 255))), 1 - foam, foam)
-        rgb[window.slices] = (ship + (1 - cover) * rgb[window.slices] + 0.5).clip(0, 255)
-        water.wet[window.slices] *= 1 - cover[..., 0]  # so that no later wake covers it
-        return Label(outline, Shape.OUTLINE)
+        ahead, abeam = np.array([[math.cos(heading), math.sin(heading)], [-math.sin(heading), math.cos(heading)]])
+        rafted = length >= RAFTED_FROM_PX and rng.random() < RAFT_SHARE
+        wet, pasted = water.wet.copy(), list[Label]()
+        for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
+            sample, donors = self._donors[rng.integers(len(self._donors))]
+            donor = donors[rng.integers(len(donors))]
+            scale = min(length * (rng.uniform(0.45, 1.1) if pasted else 1) / donor.length, 1)
+            turn = heading - math.atan2(donor.bow[1], donor.bow[0]) + math.pi * (rafted and rng.random() < 0.3)
+            linear = scale * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+            outline = (donor.points - donor.centre) @ linear.T + place + ahead * length * rng.normal(0, 0.08) * rafted
+            if pasted:
+                outline += abeam * ((pasted[-1].points @ abeam).max() - (outline @ abeam).min() + rng.uniform(-0.4, 1))
+            window = Window.around(outline).grown(2)
+            if (
+                window.intersection(Window(0, 0, *rgb.shape[:2])) != window
+                or wet[window.slices].mean() < 0.9
+                or any(Window.around(label.points).intersection(window).area for label in labels)
+            ):
+                break
+            ship, cover = self._cut(sample, donor.points, linear, outline - (window.col, window.row), window)
+            gain = rng.uniform(0.4, 1.1)
+            ship = ship * gain + cover * (water.colour * (1 - gain) * rng.uniform(0.4, 1)).astype(np.float32)
+            if np.abs(ship - cover * water.colour).max() < LEAST_CONTRAST:
+                continue
+            if not rafted and rng.random() < WAKE_SHARE:
+                foam = _wake(len(rgb), place, heading, donor.length * scale, donor.beam * scale, rng) * water.wet
+                rgb[:] = cv2.blendLinear(rgb, np.full_like(rgb, int(rng.uniform(200, 255))), 1 - foam, foam)
+            rgb[window.slices] = (ship + (1 - cover) * rgb[window.slices] + 0.5).clip(0, 255)
+            water.wet[window.slices] *= 1 - cover[..., 0]  # so that no later wake covers it
+            pasted.append(Label(outline, Shape.OUTLINE))
+        return pasted
 
     def _cut(
         self, sample: Sample, points: np.ndarray, linear: np.ndarray, outline: np.ndarray, window: Window
@@ -79,8 +99,7 @@ class Fleet:
         return soft[..., :3], soft[..., 3:]
 
 
-def _donors(sample: Sample) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, float, float]]:
-    """Each one's outline, centre, direction to the bow, length and beam."""
+def _donors(sample: Sample) -> list[_Donor]:
     far = np.array([sample.width, sample.height]) - 2
     outlines = [
         label.points
@@ -97,7 +116,7 @@ def _donors(sample: Sample) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, fl
         if DONOR_PX[0] <= length <= DONOR_PX[1] and SLENDERNESS * beam <= length and beam >= 3:
             moments = cv2.moments((points - centre).astype(np.float32))
             aft = axis @ (moments["m10"], moments["m01"]) > 0  # a bow tapers, so the bulk lies aft
-            donors.append((points, centre, -axis if aft else axis, float(length), float(beam)))
+            donors.append(_Donor(points, centre, -axis if aft else axis, float(length), float(beam)))
     return donors
 
 

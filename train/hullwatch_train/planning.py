@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hullwatch.bundle import DEFAULT_MODEL, MANIFEST, SHIPPED, WEIGHTS, load_bundle
+from hullwatch.bundle import DEFAULT_MODEL, MANIFEST, SHIPPED, WEIGHTS, Bundle, load_bundle
 from hullwatch.errors import InputError
 from hullwatch.evaluation.evaluate import fingerprint
 from hullwatch_train.data import Parts, load_parts
@@ -35,6 +35,7 @@ class Request:
     encoder: Path | None = None
     terms: str = ""
     gsd_range_m: tuple[float, float] | None = None
+    teacher: str | None = None
 
 
 def plan_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
@@ -55,28 +56,41 @@ def plan_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
             f"{request.init} is {start.name} with {start.maps} map(s), and cannot start {model} with the "
             f"{recipe.maps} of the {recipe.loss} loss; leave out --model and --recipe"
         )
+    teacher = None if request.teacher is None else load_bundle(request.teacher)
+    if teacher and teacher.maps != recipe.maps:
+        raise InputError(
+            f"{request.teacher} draws {teacher.maps} map(s), and cannot teach the {recipe.maps} of the {recipe.loss} "
+            "loss; choose a teacher that was trained with the same loss"
+        )
     parts = [load_parts(folder, recipe, request.classes) for folder in request.data]
     if not any(sample.labels for part in parts for sample in part.train):
         if any(sample.labels for part in parts for sample in part.dataset.train):
             raise InputError("the only images with ships were set aside to validate on; give --set val_share=0")
         raise InputError("no ship is labelled in the training images; name the ship classes with --class")
+    terms = [request.terms, *(source.terms for source in (start, teacher) if source)]  # limits pass to a model's heirs
     plan = Plan(
         model,
         recipe,
         [part.record(folder) for part, folder in zip(parts, request.data, strict=True)],
         list(request.classes),
-        terms=" ".join(
-            filter(None, [request.terms, start.terms if start else ""])
-        ),  # a model's limits pass to its heirs
+        terms=" ".join(filter(None, dict.fromkeys(terms))),
         gsd_range_m=request.gsd_range_m,
-        init=(start.root.name if start.root.parent == SHIPPED else str(start.root.resolve())) if start else None,
+        init=_address(start),
+        teacher=_address(teacher),
         encoder=str(request.encoder.resolve()) if request.encoder else None,
     )
     return plan, parts
 
 
+def _address(bundle: Bundle | None) -> str | None:
+    """What `load_bundle` finds it by, from any folder."""
+    if bundle is None:
+        return None
+    return bundle.root.name if bundle.root.parent == SHIPPED else str(bundle.root.resolve())
+
+
 def resume_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
-    """The run's own plan. The data may have moved, and settings such as `epochs` and `minutes` may change."""
+    """The run's own plan. The data and the teacher may have moved, and settings such as `epochs` may change."""
     if request.data and not (run / PLAN).exists():  # so that a job that may be restarted needs one command
         log.warning("%s holds no training run yet, so it starts from the beginning", run)
         return plan_run(run, request)
@@ -96,4 +110,7 @@ def resume_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
         )
     data = [part.record(folder) for part, folder in zip(parts, folders, strict=True)]
     terms, gsd_range_m = plan.terms or request.terms, request.gsd_range_m or plan.gsd_range_m
+    if request.teacher and not plan.teacher:
+        raise InputError(f"{run} has no teacher; to go on with one, start a new run with --init {run}")
+    plan = dataclasses.replace(plan, teacher=_address(load_bundle(request.teacher))) if request.teacher else plan
     return dataclasses.replace(plan, recipe=recipe, data=data, terms=terms, gsd_range_m=gsd_range_m), parts

@@ -36,6 +36,7 @@ class Recipe:
     patience: int = 0
     batch: int = _between(16, 1)
     accumulate: int = _between(1, 1)
+    repeats: int = _between(1, 1, 8)
     mixed_precision: bool = True
     pretrained: bool = True
     freeze_norm: bool = False
@@ -56,6 +57,7 @@ class Recipe:
     mosaic_share: float = _between(0.0, 0, 1)
     rough_share: float = _between(0.0, 0, 1)
     paste_share: float = _between(0.0, 0, 1)
+    coarse_share: float = _between(0.0, 0, 1)
     min_scale: float = _between(1.0, 0.05, 20)
     max_scale: float = _between(1.0, 0.05, 20)
     rotation_deg: float = _between(0.0, 0, 180)

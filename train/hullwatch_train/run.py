@@ -40,6 +40,7 @@ class Plan:
     gsd_range_m: tuple[float, float] | None = None
     init: str | None = None  # the model that training started from, as it was given
     encoder: str | None = None
+    teacher: str | None = None
 
     def save(self, run: Path) -> None:
         with atomic_path(run / PLAN) as draft:

@@ -15,6 +15,8 @@ from hullwatch.labels import Label
 
 WATER_LEVELS = 24  # how far from its usual colour water may be
 WATER_SHARE = 0.7
+SHEEN_SHARE = 0.25
+NO_SHIP = 256.0  # as a contrast, more than any
 TEXTURE_PX, TEXTURES = 512, 24
 
 
@@ -37,7 +39,7 @@ def find_water(rgb: np.ndarray, labels: Sequence[Label]) -> Water | None:
     crop = Window(0, 0, *apart.shape)
     ships = [part for label in labels if (part := Window.around(label.points).intersection(crop)).area]
     wet = (2 - apart.astype(np.float32) / WATER_LEVELS).clip(0, 1) * (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 0)
-    return Water(colour, wet, min((float(apart[ship.slices].max()) for ship in ships), default=255.0))
+    return Water(colour, wet, min((float(apart[ship.slices].max()) for ship in ships), default=NO_SHIP))
 
 
 def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarray:
@@ -49,6 +51,10 @@ def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarr
     light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
     if rng.random() < 0.7:
         light += _whitecaps(size, heading, rng) * np.float32(min(rng.uniform(30, 230), water.faintest_ship))
+    if water.faintest_ship == NO_SHIP and rng.random() < SHEEN_SHARE:  # so that pasted ships are the darker
+        sheen = np.float32(rng.uniform(0, max(210 - water.colour.max(), 0)))
+        light += sheen
+        water.colour[:] += sheen
     light *= water.wet
     return cv2.add(rgb, cv2.merge([light * np.float32(tint) for tint in rng.uniform(0.88, 1, 3)]), dtype=cv2.CV_8U)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from hullwatch.geometry import Window, area, rasterise
+from hullwatch.geometry import Window, rasterise
 from hullwatch.labels import Label, Shape
 
 HULL, CORE, WEIGHT, MARK = range(4)
@@ -41,21 +41,24 @@ def draw_targets(labels: Sequence[Label], size: int) -> np.ndarray:
             part = Window.around(points).grown(1).intersection(crop)
             unknown[part.slices] |= cv2.dilate(rasterise(points, part), None)  # type: ignore[call-overload]
             points, rim = _middle(points), _RIM[:1, :1]
-        window = Window.around(points).grown(RIM_PX)
-        hull, core = _hull_and_core(points, window)
+        window = Window.around(points).grown(RIM_PX).intersection(crop.grown(RIM_PX))
+        part = window.intersection(crop)
+        if not part.area:
+            continue
+        inside = part.within(window)
+        hull, core = _hull_and_core(points, window, part)
+        seen_px = float(hull.sum())
         if label.shape is Shape.BOX:
             core = hull = (hull >= hull.max() / 2) & (hull > 0)
-        emphasis = solitude * min(max((USUAL_AREA_PX / max(area(points), 1)) ** 0.4, 0.55), 2.5)
+        emphasis = solitude * min(max((USUAL_AREA_PX / max(seen_px, 1)) ** 0.4, 0.55), 2.5)
         near = cv2.dilate((hull > 0).astype(np.uint8), rim)
-        part = window.intersection(crop)
-        inside = part.within(window)
         patch = targets[(slice(None), *part.slices)]
         patch[HULL] += hull[inside]
         np.maximum(patch[CORE], core[inside], out=patch[CORE])
         np.maximum(patch[WEIGHT], near[inside] * np.float32(emphasis), out=patch[WEIGHT])
         rims[part.slices] += near[inside] > 0
         x, y = label.points.mean(axis=0) if label.shape is Shape.BOX else _centroid(core, window)
-        if min(x, y) >= 0 and max(x, y) < size and area(label.points) >= MARKED_FROM_PX:
+        if min(x, y) >= 0 and max(x, y) < size and (label.shape is Shape.BOX or seen_px >= MARKED_FROM_PX):
             targets[MARK, int(y), int(x)] = min(max(2 / len(seen) ** 0.5, 0.4), 1.5)
     np.minimum(targets[HULL], 1, out=targets[HULL])
     targets[WEIGHT][targets[WEIGHT] == 0] = 1
@@ -82,9 +85,14 @@ def _middle(box: np.ndarray) -> np.ndarray:
     return box.mean(axis=0) + _CIRCLE @ (sides / lengths * np.maximum(lengths * shares, 1.1))
 
 
-def _hull_and_core(points: np.ndarray, window: Window) -> tuple[np.ndarray, np.ndarray]:
+def _hull_and_core(points: np.ndarray, window: Window, part: Window) -> tuple[np.ndarray, np.ndarray]:
+    """Over the window, for what lies in `part` of it. A ship that an image's edge cuts needs a core of its own."""
     zoom = 4 if window.area < 600 else 2 if window.area < 10_000 else 1
-    hull = rasterise(points, window, zoom)
+    hull = rasterise(points, part, zoom)
+    if part != window:
+        margins = (part.row - window.row, window.bottom - part.bottom, part.col - window.col, window.right - part.right)
+        top, bottom, left, right = (zoom * margin for margin in margins)
+        hull = cv2.copyMakeBorder(hull, top, bottom, left, right, cv2.BORDER_CONSTANT)
     depth = cv2.distanceTransform(hull, cv2.DIST_L2, cv2.DIST_MASK_5)
     core = depth > CORE_DEPTH * depth.max()
     size = (window.width, window.height)

@@ -6,10 +6,7 @@ import dataclasses
 import itertools
 import logging
 import math
-import os
-import signal
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cv2
 import torch
 
 from hullwatch.backends import BackendOptions
@@ -28,12 +24,14 @@ from hullwatch.evaluation.evaluate import evaluate
 from hullwatch_train.backend import TorchBackend
 from hullwatch_train.crops import Crops
 from hullwatch_train.data import Parts, thin_out
+from hullwatch_train.feed import feed
 from hullwatch_train.memory import largest_batch
 from hullwatch_train.mining import Mined, mine
 from hullwatch_train.models import build_model
 from hullwatch_train.monitor import HeldCrops, draw_samples, log_epoch
 from hullwatch_train.optimise import Batch, Optimiser, Worker, learning_rate
 from hullwatch_train.run import CHECKPOINT, Plan, State, load_checkpoint, save_checkpoint
+from hullwatch_train.teacher import Teacher
 from hullwatch_train.thresholds import fit_halo, fit_thresholds
 from hullwatch_train.weights import load_model, load_pretrained_encoder, save_model
 
@@ -61,6 +59,9 @@ class Trainer:
             self._initialise()
         self.optimiser = Optimiser(self.model, self.recipe, worker, compiled)
         self._fit_batch()
+        self._teacher = None
+        if plan.teacher and not (tensors and self.finished):
+            self._teacher = Teacher(load_model(load_bundle(plan.teacher)), worker.device, self.optimiser.half)
         self._held_crops = HeldCrops(self.held, self.recipe) if self.held else None
         self.crops.use(Mined(**{name: tensors[name].numpy() for name in Mined._fields if name in tensors}))
         if tensors:
@@ -184,17 +185,8 @@ class Trainer:
         return True
 
     def _batches(self, loaders: int) -> Iterator[tuple[int, Batch]]:
-        """This process's share of the endless batches, with their numbers: two processes see what one would."""
-        size, first = self.recipe.batch, self.state.crops // self.recipe.batch + self.worker.rank
-        indices = (list(range(n * size, (n + 1) * size)) for n in itertools.count(first, self.worker.count))
-        loader = torch.utils.data.DataLoader(
-            self.crops,
-            batch_sampler=indices,
-            num_workers=loaders,
-            pin_memory=self.worker.device.type == "cuda",
-            worker_init_fn=_prepare_loader,
-        )
-        return zip(itertools.count(first, self.worker.count), loader)
+        size = self.recipe.batch
+        return feed(self.crops, size, self.state.crops // size, self.worker, loaders, self._teacher)
 
     def _end_epoch(self, rate: float) -> None:
         state = self.state
@@ -260,6 +252,7 @@ class Trainer:
         training = {
             "data": data,
             "init": self.plan.init and Path(self.plan.init).name,
+            "teacher": self.plan.teacher and Path(self.plan.teacher).name,
             "crops": self.state.crops,
             "minutes": round(self.state.seconds / 60, 1),
             "recipe": dataclasses.asdict(self.recipe),
@@ -269,11 +262,3 @@ class Trainer:
             side_px = statistics.median(math.sqrt(s.height * s.width) for s in self.crops.samples)
             card["reduction"] = max(round(side_px / self.recipe.crop_px), 1)
         return save_model(self.model, self.run, self.recipe.crop_px, **card)
-
-
-def _prepare_loader(_: int) -> None:
-    cv2.setNumThreads(0)
-    # Ctrl-C, and torchrun's SIGTERM, reach the whole group; the main process needs its loaders to end its step.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "win32":
-        os.setpgrp()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from hullwatch.errors import InputError
-from hullwatch_train.models import baselines, edge, mvsegnet, separable_unet
+from hullwatch_train.models import baselines, edge, mvsegnet, resnet_teacher, separable_unet
 from hullwatch_train.models.segmenter import Preset, Segmenter
 
 __all__ = ["PRESETS", "Preset", "Segmenter", "build_model", "find_preset"]
@@ -29,6 +29,14 @@ PRESETS: dict[str, Preset] = {
         multiple=32,
         halo=64,
         encoder_weights=edge.ENCODER_WEIGHTS,
+    ),
+    "resnet-teacher": Preset(
+        resnet_teacher.ResNetTeacher,
+        "the default model's teacher: ResNet-34 at twice the resolution",
+        recipe="teacher",
+        multiple=32,
+        halo=128,
+        encoder_weights=resnet_teacher.ENCODER_WEIGHTS,
     ),
     "separable-unet": Preset(
         separable_unet.SeparableUNet,
