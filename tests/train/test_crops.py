@@ -112,6 +112,27 @@ def test_a_pasted_ship_is_labelled_where_it_lies_and_its_wake_is_not(tmp_path):
     assert len(pasted) > 15 and 5 < wakes < len(pasted)
 
 
+def test_some_ships_are_pasted_side_by_side_each_with_its_own_core(tmp_path):
+    donor, empty = afloat(tmp_path / "a.png", [hull(64, 64, 60, 18, 70)]), afloat(tmp_path / "b.png", [], 256)
+    crops = Crops([[donor], [empty]], Recipe(sampling="ships", paste_share=1, data_shares=(0, 1)))
+    rafted = 0
+    for _, targets in map(crops.__getitem__, range(30)):
+        blobs, cores = (cv2.connectedComponents((targets[n] > 0.5 * n).astype("u1"))[0] - 1 for n in (HULL, CORE))
+        assert cores <= np.count_nonzero(targets[MARK])
+        rafted += cores > blobs
+    assert rafted >= 3
+
+
+def test_a_coarser_sensor_blurs_ships_in_place_unless_they_are_too_small_for_it(tmp_path):
+    def blur(length):
+        sample = painted(tmp_path / f"{length}.png", 128, 128, [hull(60, 50, length, 4)])
+        crops = [Crops([[sample]], Recipe(crop_px=128, coarse_share=1))[n] for n in range(5)]
+        assert all(centre(rgb[..., 0] / 255) == pytest.approx(centre(maps[HULL]), abs=0.3) for rgb, maps in crops)
+        return min(np.abs(rgb[..., 0] / 255 - maps[HULL]).max() for rgb, maps in crops)
+
+    assert blur(40) > 0.1 and blur(6) == 0
+
+
 def test_weather_changes_only_the_water_and_never_outshines_a_faint_ship():
     rgb = np.full((128, 128, 3), (20, 60, 80), np.uint8)
     rgb[:20], rgb[60:64, 60:70] = (150, 140, 120), (80, 120, 140)
@@ -129,6 +150,12 @@ def test_touching_hulls_have_separate_cores_and_exact_areas():
     targets = draw_targets([Label(hull(x, 32, 40, 8, 0), Shape.OUTLINE) for x in (20.5, 28.5)], 64)
     assert targets[HULL].sum() == 640
     assert cv2.connectedComponents((targets[CORE] > 0.5).astype(np.uint8))[0] - 1 == 2
+
+
+def test_a_ship_that_the_edge_cuts_has_a_core_in_what_shows():
+    targets = draw_targets([Label(hull(-4, 32, 40, 20, 0), Shape.OUTLINE)], 64)
+    assert targets[HULL].sum() == 6 * 40
+    assert targets[CORE, 32].argmax() == 2 and np.count_nonzero(targets[MARK]) == 1
 
 
 def test_a_box_teaches_its_middle_and_its_outside_only():

@@ -91,6 +91,21 @@ def test_ctrl_c_in_the_middle_of_an_epoch_resumes_exactly(train, tmp_path, monke
     assert not same(weights(tmp_path / "whole"), weights(tmp_path / "reseeded"))
 
 
+def test_a_teacher_changes_what_is_learnt_passes_on_its_terms_and_may_move(train, tmp_path):
+    common = ["--epochs", 2, *settings(repeats=2)]
+    train("teacher", "--init", "separable-unet-edge", "--epochs", 1, *settings())
+    train("alone", *common)
+    train("whole", *common, "--teacher", tmp_path / "teacher")
+    train("halves", *common, "--teacher", tmp_path / "teacher", "--pause-after", 1)
+    train("halves", "--resume", "--teacher", (tmp_path / "teacher").rename(tmp_path / "moved"))
+    assert same(weights(tmp_path / "whole"), weights(tmp_path / "halves"))
+    assert not same(weights(tmp_path / "whole"), weights(tmp_path / "alone"))
+    assert load_bundle(tmp_path / "whole").terms == load_bundle().terms != ""
+    assert "has no teacher" in train("alone", "--resume", "--teacher", tmp_path / "moved", status=1).err
+    unlike = train("one-map", "--model", "unet-slim", "--teacher", tmp_path / "moved", status=1)
+    assert "cannot teach" in unlike.err
+
+
 def test_fp16_with_its_loss_scaling_resumes_exactly(train, tmp_path, monkeypatch):
     monkeypatch.setattr("hullwatch_train.optimise.half_type", lambda device: torch.float16)  # as on an older GPU
     common = [
