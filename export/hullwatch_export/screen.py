@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hullwatch.backends import Backend, BackendOptions, open_backend
-from hullwatch.bundle import SCREEN, SCREEN_KEEPS, SCREEN_SHIPS, Bundle
+from hullwatch.bundle import SCREEN, SCREEN_SHIPS, Bundle, keeps_ships
 from hullwatch.detector import Detector
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.labels import Sample
@@ -30,7 +30,7 @@ from hullwatch_train.models import Segmenter
 log = logging.getLogger(__name__)
 
 LEVELS = (0.25, 0.15, 0.1, 0.05, 0.02)  # higher ones may do on the held-back images, but lose ships on other sensors
-PADDED_PX = 1024  # more than three pages
+PADDED_PX = 1024
 
 
 def add_screen(
@@ -67,7 +67,7 @@ def _fit(
     for level in LEVELS:
         detector = Detector(_at(bundle, level), backend=backend, screen=screen)
         tried[level] = figures = ships_kept(without, list(detector.scan(images, bundle.thresholds.score)))
-        if min(figures["kept"], figures["small_kept"]) >= SCREEN_KEEPS:
+        if keeps_ships(figures):
             break
     return level, tried
 

@@ -129,8 +129,7 @@ class Bundle:
     def passes_gate(self, graph: Graph) -> bool:
         """Whether this graph was measured to find ships as well as FP32 does, or as a screen, to keep them."""
         if graph.role == SCREEN:
-            kept = min(graph.accuracy.get(key, 0) for key in ("kept", "small_kept"))
-            return kept >= SCREEN_KEEPS and graph.accuracy.get("ships", 0) >= SCREEN_SHIPS
+            return keeps_ships(graph.accuracy) and graph.accuracy.get("ships", 0) >= SCREEN_SHIPS
         reference = next((other for other in self.segmenters if other.precision == "fp32"), graph)
         return graph.precision == "fp32" or all(
             key in graph.accuracy
@@ -160,6 +159,11 @@ class Bundle:
         fields = dataclasses.asdict(self)
         del fields["root"]
         return json.dumps({"format": FORMAT, **fields}, indent=1) + "\n"
+
+
+def keeps_ships(figures: Mapping[str, float]) -> bool:
+    """Whether a screen's measured shares are high enough."""
+    return min(figures.get(key, 0) for key in ("kept", "small_kept")) >= SCREEN_KEEPS
 
 
 def load_bundle(model: str | Path | None = None) -> Bundle:

@@ -6,7 +6,6 @@ between them, so memory follows the tile. It runs on across scenes, so a folder 
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 import time
@@ -20,7 +19,6 @@ import numpy as np
 
 from hullwatch.backends import Backend
 from hullwatch.errors import HullwatchError, InferenceError
-from hullwatch.geometry import Window
 from hullwatch.screening import Part, examine_passed
 from hullwatch.ships.split import level
 from hullwatch.ships.stitch import TileShips, outline_tile
@@ -109,13 +107,15 @@ class Pipeline:
         if screen is None:
             for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
                 tile = reads[place].tile
-                found[place] = self._outline(sweep, reads[place], [Part(tile.kept, tile.without_halo(maps))])
+                found[place] = self._outline(sweep, reads[place], Part(tile.kept, tile.without_halo(maps)))
         else:
             for (place, rgb), cells in zip(tiles.items(), self._run(screen, "screen", sweep, batch), strict=True):
-                found[place] = self._outline(sweep, reads[place], self._passed(sweep, reads[place].tile, rgb, cells))
+                part = self._passed(sweep, reads[place].tile, rgb, cells)
+                found[place] = self._outline(sweep, reads[place], part) if part else TileShips()
+                found[place].screened_px = reads[place].unseen_px(part)
         return found
 
-    def _passed(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> list[Part]:
+    def _passed(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> Part | None:
         def run(image: np.ndarray) -> np.ndarray:
             return self._run(self.backend, "network", sweep, image[None])[0]
 
@@ -132,21 +132,11 @@ class Pipeline:
             )
         return maps
 
-    def _outline(self, sweep: Sweep, read: TileRead, parts: list[Part]) -> TileShips:
-        """From the maps of the parts of a tile that were examined."""
-        kept, found = read.tile.kept, TileShips()
+    def _outline(self, sweep: Sweep, read: TileRead, part: Part) -> TileShips:
+        kept, (window, maps) = read.tile.kept, part
         with self._python, self.stopwatch.stage("outline"):
-            if parts:
-                window, maps = parts[0]
-                if len(parts) > 1:  # two may touch
-                    window = functools.reduce(Window.union, (part for part, _ in parts))
-                    maps = np.zeros((len(maps), window.height, window.width), np.uint8)
-                    for part, own in parts:
-                        maps[(slice(None), *part.within(window))] = own
-                maps = maps if read.valid is None else maps * read.valid[window.within(kept)]
-                found = outline_tile(maps, window, kept, sweep.window, sweep.thresholds)
-            found.screened_px = read.pixels_in(kept) - sum(read.pixels_in(part) for part, _ in parts)
-        return found
+            maps = maps if read.valid is None else maps * read.valid[window.within(kept)]
+            return outline_tile(maps, window, kept, sweep.window, sweep.thresholds)
 
     def _stitch(self, queued: _Queued) -> None:
         if queued.found is None or queued.sweep.error is not None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -10,20 +13,18 @@ import numpy as np
 
 from hullwatch.bundle import Tiling
 from hullwatch.geometry import Window
-from hullwatch.pages import PAGE_PX, Placed, pack
 from hullwatch.ships.split import HULL
 from hullwatch.tiles import Tile
 
 CELL_PX = 16  # the screen gives one level for each cell
-WHOLE_FROM_SHARE = 0.8  # of a tile; pages cost a little more than their pixels
-MARGIN_PX = 16  # around a cell that passes, the model's maps are used too
+PATCH_KEPT_PX = 128
+WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels
 LAG, TRIAL, PROBE_EVERY = 16, 4, 7  # in tiles. The lag is the longest that the pipeline's queue gets
-EXTRA_HALO_PX = 48  # with less, ships near the threshold come and go
 
 
 class Part(NamedTuple):
     window: Window  # in the scene
-    maps: np.ndarray
+    maps: np.ndarray  # 0 where the model did not look
 
 
 class Payoff:
@@ -60,103 +61,87 @@ def examine_passed(
     tile: Tile,
     tiling: Tiling,
     hull_level: int,
-) -> list[Part]:
-    """The maps of each part of a tile that is worth examining. `run` gives the model's maps for an image.
+) -> Part | None:
+    """The maps of what is worth examining in a tile, if anything is. `run` gives the model's maps for an image.
 
-    `rgb` and the uint8 mask of `passed` cells cover `tile.seen`. Where a hull runs on past a patch, the patch grows
-    until it holds the hull: the screen can miss a bare deck.
+    `rgb` and the uint8 mask of `passed` cells cover `tile.seen`. Where a hull runs on past a patch, more patches
+    follow it: the screen can miss a bare deck.
     """
-    done: dict[Tile, np.ndarray] = {}
-    while True:
-        patches = plan_patches(passed, tile, tiling)
-        pages = pack([patch for patch in patches if patch not in done], tile)
-        if not pages:
-            return [Part(patch.kept, done[patch]) for patch in patches]
-        if patches == [tile] or len(pages) * PAGE_PX**2 >= WHOLE_FROM_SHARE * tile.seen.area:
-            return [Part(tile.kept, tile.without_halo(run(rgb)))]
-        fresh: dict[Tile, np.ndarray] = {}
-        for page in pages:
-            maps = run(_laid_out(page, rgb, tile.seen))
-            fresh |= {patch: maps[(slice(None), *place.slices)] for patch, place in page}
-        for patch, maps in fresh.items():
-            done[patch] = patch.without_halo(maps)
-            if _runs_on(done[patch][HULL] >= hull_level, patch.kept, tile.kept):
-                _pass_hulls(passed, maps[HULL] >= hull_level, patch.seen, tile.seen)
+    if not passed.any():
+        return None
+    side, (height, width) = patch_side(tiling), rgb.shape[:2]
+    fits = side <= min(height, width) and not (height % CELL_PX or width % CELL_PX)
+    affordable = int(WHOLE_FROM_SHARE * height * width / side**2) * fits
+    done: list[tuple[Window, np.ndarray]] = []
+    unseen = np.ones_like(passed)
+    while (wanted := _wanted(passed, tile) & unseen).any():
+        planned = plan_patches(wanted, tiling) if affordable else ()
+        patches = list(itertools.islice(planned, affordable - len(done) + 1))
+        if not patches or len(done) + len(patches) > affordable:
+            return Part(tile.kept, tile.without_halo(run(rgb)))
+        for patch in patches:
+            maps = patch.without_halo(run(rgb[patch.seen.slices]))
+            done.append((patch.kept, maps))
+            unseen[_cells(patch.kept).slices] = 0
+            rows, cols = np.nonzero(maps[HULL] >= hull_level)
+            passed[(rows + patch.kept.row) // CELL_PX, (cols + patch.kept.col) // CELL_PX] = 1
+    return _joined(done, tile)
 
 
-def plan_patches(passed: np.ndarray, tile: Tile, tiling: Tiling) -> list[Tile]:
-    """The passed cells with their margin, each seen with a halo and no larger than a page; or else the whole tile.
+def patch_side(tiling: Tiling) -> int:
+    """All are alike, because a CPU backend takes longer to prepare for a new size than to run it."""
+    return tiling.side_for(PATCH_KEPT_PX + 2 * CELL_PX * math.ceil(tiling.halo / CELL_PX))
 
-    Patches start on the tile's own stride, as tiles do on the scene's.
+
+def plan_patches(wanted: np.ndarray, tiling: Tiling) -> Iterator[Tile]:
+    """Patches that keep all the wanted cells of a tile, in its own pixels. They lie inside it, and on its stride."""
+    wanted, side, step = wanted.copy(), patch_side(tiling), max(tiling.multiple, CELL_PX)
+    halo = CELL_PX * math.ceil(tiling.halo / CELL_PX)
+    reach = (side - 2 * halo - step) // CELL_PX  # from a patch's first cell to its last, wherever the stride falls
+
+    def span(cells: np.ndarray, length: int) -> tuple[int, int, int]:
+        middle = CELL_PX * int(cells.min() + cells.max() + 1) // 2
+        start = min(max(round((middle - side / 2) / step) * step, 0), length - side)
+        first, end = start and start + halo, length if start + side == length else start + side - halo
+        return start, first, end - first
+
+    while wanted.any():
+        rows, cols = np.nonzero(wanted)
+        near = (rows <= rows[0] + reach) & (abs(cols - cols[0]) <= reach)
+        near &= cols <= cols[near].min() + reach
+        (top, row, height), (left, col, width) = (
+            span(cells[near], CELL_PX * count) for cells, count in zip((rows, cols), wanted.shape, strict=True)
+        )
+        patch = Tile(Window(top, left, side, side), Window(row, col, height, width))
+        wanted[_cells(patch.kept).slices] = 0
+        yield patch
+
+
+def _wanted(passed: np.ndarray, tile: Tile) -> np.ndarray:
+    """The passed cells and their neighbours, in the kept part of the tile.
+
+    A cell in the halo may be on a hull that ends in this tile, so it stands for the nearest part of the seam.
     """
-    contours, _ = cv2.findContours(passed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    wanted = [_with_margin(contour, tile) for contour in contours]
-    if wanted and (tiling.fixed or tile.seen.area <= PAGE_PX**2 or 4 * (tiling.halo + EXTRA_HALO_PX) > PAGE_PX):
-        return [tile]
-    merged: list[Tile] = []
-    while wanted:
-        patch = _with_halo(wanted.pop(), tile, tiling)
-        for place, other in enumerate(merged):
-            if not patch.seen.intersection(other.seen).area:
-                continue
-            both = patch.seen.union(other.seen)
-            if patch.kept.intersection(other.kept).area or both.area <= patch.seen.area + other.seen.area:
-                wanted.append(patch.kept.union(merged.pop(place).kept))
-                break
-        else:
-            merged.append(patch)
-            if sum(patch.seen.area for patch in merged) >= tile.seen.area:
-                return [tile]
-    return [_with_halo(part, tile, tiling) for patch in merged for part in _page_sized(patch, tiling)]
+    rows, cols = tile.kept.within(tile.seen)
+    kept = _cells(Window(rows.start, cols.start, tile.kept.height, tile.kept.width))
+    inside, wanted = np.zeros((2, *passed.shape), np.uint8)
+    rows_passed, cols_passed = np.nonzero(passed)
+    inside[rows_passed.clip(kept.row, kept.bottom - 1), cols_passed.clip(kept.col, kept.right - 1)] = 1
+    wanted[kept.slices] = cv2.dilate(inside[kept.slices], np.ones((3, 3), np.uint8))
+    return wanted
 
 
-def _with_margin(contour: np.ndarray, tile: Tile) -> Window:
-    """Cells in the halo may be on a hull that ends in this tile, so they stand for the nearest part of its seam."""
-    seen, kept = tile
-    col, row, width, height = (CELL_PX * cells for cells in cv2.boundingRect(contour))
-    top, bottom = (min(max(seen.row + edge, kept.row), kept.bottom) for edge in (row, row + height))
-    left, right = (min(max(seen.col + edge, kept.col), kept.right) for edge in (col, col + width))
-    return Window(top, left, bottom - top, right - left).grown(MARGIN_PX).intersection(kept)
+def _cells(window: Window) -> Window:
+    """Those that it touches."""
+    row, col = window.row // CELL_PX, window.col // CELL_PX
+    return Window(row, col, -(-window.bottom // CELL_PX) - row, -(-window.right // CELL_PX) - col)
 
 
-def _with_halo(part: Window, tile: Tile, tiling: Tiling) -> Tile:
-    """More than a tile's, as here every ship is near the edge."""
-    step = tiling.multiple
-    around = part.grown(tiling.halo + EXTRA_HALO_PX).intersection(tile.seen)
-    rows, cols = around.within(tile.seen)
-    top, left = rows.start // step * step, cols.start // step * step
-    size = tiling.round_up(rows.stop) - top, tiling.round_up(cols.stop) - left
-    return Tile(Window(tile.seen.row + top, tile.seen.col + left, *size), part)
-
-
-def _page_sized(patch: Tile, tiling: Tiling) -> Iterator[Window]:
-    def cuts(seen_start: int, seen_end: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-        halo = tiling.round_up(tiling.halo + EXTRA_HALO_PX)
-        while seen_end - seen_start > PAGE_PX:
-            cut = seen_start + PAGE_PX - halo
-            yield start, cut
-            start, seen_start = cut, cut - halo
-        yield start, end
-
-    seen, kept = patch
-    for top, bottom in cuts(seen.row, seen.bottom, kept.row, kept.bottom):
-        for left, right in cuts(seen.col, seen.right, kept.col, kept.right):
-            yield Window(top, left, bottom - top, right - left)
-
-
-def _laid_out(page: list[Placed], rgb: np.ndarray, seen: Window) -> np.ndarray:
-    image = np.zeros((PAGE_PX, PAGE_PX, 3), np.uint8)
-    for patch, place in page:
-        image[place.slices] = rgb[patch.seen.within(seen)]
-    return image
-
-
-def _runs_on(hull: np.ndarray, part: Window, kept: Window) -> bool:
-    inner = (part.row > kept.row, part.bottom < kept.bottom, part.col > kept.col, part.right < kept.right)
-    edges = (hull[0], hull[-1], hull[:, 0], hull[:, -1])
-    return any(edge.any() for edge, is_inner in zip(edges, inner, strict=True) if is_inner)
-
-
-def _pass_hulls(passed: np.ndarray, hull: np.ndarray, window: Window, seen: Window) -> None:
-    rows, cols = np.nonzero(hull)
-    passed[(rows + window.row - seen.row) // CELL_PX, (cols + window.col - seen.col) // CELL_PX] = 1
+def _joined(done: list[tuple[Window, np.ndarray]], tile: Tile) -> Part:
+    around = functools.reduce(Window.union, (kept for kept, _ in done))
+    joined = np.zeros((len(done[0][1]), around.height, around.width), np.uint8)
+    for kept, maps in reversed(done):  # of two that overlap, the earlier was centred on what they share
+        joined[(slice(None), *kept.within(around))] = maps
+    in_scene = around._replace(row=around.row + tile.seen.row, col=around.col + tile.seen.col)
+    part = Tile(in_scene, in_scene.intersection(tile.kept))
+    return Part(part.kept, part.without_halo(joined))

@@ -23,9 +23,9 @@ from hullwatch.results import AREA_NOT_APPLIED, SceneRecord, Ship
 from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.scenes.times import utc_text
-from hullwatch.screening import Payoff
+from hullwatch.screening import Part, Payoff
 from hullwatch.ships.measure import measure
-from hullwatch.ships.split import Hull
+from hullwatch.ships.split import HULL, Hull
 from hullwatch.ships.stitch import Stitcher, TileShips
 from hullwatch.tiles import Grid, Tile
 
@@ -74,11 +74,14 @@ class TileRead(NamedTuple):
     valid: np.ndarray | None = None  # of the kept part
     counted: np.ndarray | None = None  # of the kept part: what is valid and in the area of interest
 
-    def pixels_in(self, part: Window) -> int:
-        """How many of its pixels count as examined."""
-        if self.counted is None:
-            return part.area
-        return int(np.count_nonzero(self.counted[part.within(self.tile.kept)]))
+    def unseen_px(self, part: Part | None) -> int:
+        """How many of the pixels that count the model did not look at."""
+        kept, counted = self.tile.kept, self.counted
+        count = kept.area if counted is None else int(np.count_nonzero(counted))
+        if part is None:
+            return count
+        seen = part.maps[HULL] if counted is None else part.maps[HULL] * counted[part.window.within(kept)]
+        return count - cv2.countNonZero(seen)
 
 
 class Sweep:

@@ -14,9 +14,7 @@ from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sh
 from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
-from hullwatch.pages import PAGE_PX, pack
 from hullwatch.screening import CELL_PX, plan_patches
-from hullwatch.tiles import Tile
 from replay import Replay, draw, hull, save
 
 
@@ -52,30 +50,20 @@ def outlines(detection):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_patches_hold_each_passed_cell_once_with_its_halo_on_the_stride_and_fit_their_pages(seed):
+def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(seed):
     rng = np.random.default_rng(seed)
-    halo, seen = (48, 64, 96)[seed % 3], Window(-7, 1000, *(32 * rng.integers(20, 60, 2)).tolist())
-    tile = Tile(seen, Window(0, seen.col + halo, seen.height - 7 - halo, seen.width - halo))
-    passed = (rng.random((seen.height // CELL_PX, seen.width // CELL_PX)) < rng.uniform(0, 0.002)).astype(np.uint8)
-    passed[rng.integers(20) :][: rng.integers(1, 50), rng.integers(20) :][:, : rng.integers(1, 20)] = 1
-    patches = plan_patches(passed, tile, Tiling(1024, halo, 32))
-    covered = np.zeros((seen.height, seen.width), np.uint8)
-    for around, part in patches:
-        assert part.area and part.intersection(tile.kept) == part
-        assert part.grown(halo).intersection(seen).union(around) == around
-        assert not np.any(np.array([around.row - seen.row, around.col - seen.col, around.height, around.width]) % 32)
-        covered[part.within(seen)] += 1
-    assert (
-        covered.max() == 1 and (covered >= passed.repeat(CELL_PX, 0).repeat(CELL_PX, 1))[tile.kept.within(seen)].all()
-    )
-    pages = pack(patches, tile) if patches != [tile] else []
-    for page in pages:
-        places = [place for _, place in page]
-        assert all(place.intersection(Window(0, 0, PAGE_PX, PAGE_PX)) == place for place in places)
-        assert all(place.row == 0 for patch, place in page if patch.seen.row == seen.row)
-        assert all(place.right == PAGE_PX for patch, place in page if patch.seen.right == seen.right)
-        assert not any(a.intersection(b).area for a, b in itertools.combinations(places, 2))
-    assert not pages or sorted(patch for page in pages for patch, _ in page) == sorted(patches)
+    halo, multiple = (40, 64, 96)[seed % 3], (8, 16, 32, 64)[seed % 4]
+    tile = Window(0, 0, *(64 * rng.integers(6, 20, 2)).tolist())
+    wanted = (rng.random((tile.height // CELL_PX, tile.width // CELL_PX)) < rng.uniform(0, 0.01)).astype(np.uint8)
+    wanted[rng.integers(20) :][: rng.integers(1, 50), rng.integers(20) :][:, : rng.integers(1, 20)] = 1
+    patches = list(plan_patches(wanted, Tiling(1024 - 2 * halo, halo, multiple)))
+    covered = np.zeros((tile.height, tile.width), np.uint8)
+    for seen, kept in patches:
+        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % multiple)
+        assert kept.grown(halo).intersection(tile).union(seen) == seen
+        covered[kept.slices] = 1
+    assert len({seen[2:] for seen, _ in patches}) == 1
+    assert (covered >= wanted.repeat(CELL_PX, 0).repeat(CELL_PX, 1)).all()
 
 
 @pytest.mark.parametrize(("seed", "fixed"), list(itertools.product(range(6), (False, True))))
@@ -132,11 +120,11 @@ def test_a_screen_that_gives_nan_fails_the_scene():
         detector(broken).detect(np.zeros((64, 64, 3), np.uint8))
 
 
-def test_lost_ships_are_counted_by_size_and_by_image():
+def test_lost_ships_are_counted_by_size():
     ships = [hull(50, 50, 10, 5), hull(300, 50, 40, 10), hull(50, 300, 40, 10), hull(300, 300, 40, 10)]
     scenes = [np.maximum(marked(1000, 1000, ships[1:]), draw(1000, 1000, ships[:1])), marked(400, 400, ships[:1])]
     figures = ships_kept(*(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
-    assert [figures[key] for key in ("ships", "kept", "small_kept", "kept_by_image")] == [5, 0.8, 0.5, 0.875]
+    assert [figures[key] for key in ("ships", "kept", "small_kept")] == [5, 0.8, 0.5]
 
 
 def far_from_land():

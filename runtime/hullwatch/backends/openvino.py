@@ -70,7 +70,7 @@ class OpenVINOBackend(Backend):
         cpu = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self._identity = (graph.sha256, import_openvino().get_version(), cpu, self.streams, self._threads)
         self._first = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
-        self._fixed: dict[bool, _Network] = {}  # one for chips and pages, and one for tiles
+        self._fixed: dict[bool, _Network] = {}  # one for chips and patches, and one for tiles
         self._pixels: Counter[tuple[int, ...]] = Counter()
         self._compiling = threading.Lock()
 

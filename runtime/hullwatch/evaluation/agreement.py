@@ -14,7 +14,7 @@ from hullwatch.sweep import Findings
 
 
 def ships_kept(without: Sequence[Findings], screened: Sequence[Findings]) -> dict[str, float]:
-    """Shares of the ships, true or false, that are kept: of all, of the small ones, and of an image's on average.
+    """Shares of the ships, true or false, that are kept: of all, and of the small ones.
 
     With no ship to keep, each is 0. With ships but no small one, none of those was lost.
     """
@@ -24,7 +24,6 @@ def ships_kept(without: Sequence[Findings], screened: Sequence[Findings]) -> dic
     shares = {
         "kept": kept.mean() if kept.size else 0,
         "small_kept": kept[small].mean() if small.any() else kept.any(),
-        "kept_by_image": np.mean([ships.mean() for ships in by_image] or 0),
     }
     return {"ships": len(kept), "small_ships": int(small.sum())} | {k: round(float(v), 5) for k, v in shares.items()}
 
