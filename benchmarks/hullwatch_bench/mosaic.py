@@ -46,7 +46,7 @@ def open_sea_from(folders: Sequence[Path]) -> Iterator[np.ndarray]:
         ships = [Window.around(label.points) for label in sample.labels]
         for row, col in itertools.product(*(range(0, n - SEA_PX + 1, SEA_PX) for n in (sample.height, sample.width))):
             square = Window(row, col, SEA_PX, SEA_PX)
-            if not any(ship.intersection(square).area for ship in ships):
+            if not any(ship.overlaps(square) for ship in ships):
                 without.append((sample.image, square))
             elif any(ship.intersection(square) == ship for ship in ships):
                 with_ships.append((sample.image, square))

@@ -53,6 +53,10 @@ class Window(NamedTuple):
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Window(row, col, max(bottom - row, 0), max(right - col, 0))
 
+    def overlaps(self, other: Window) -> bool:
+        (row, col, height, width), (top, left, rows, cols) = self, other
+        return -height < row - top < rows and -width < col - left < cols and height * width * rows * cols > 0
+
     def union(self, other: Window) -> Window:
         row, col = min(self.row, other.row), min(self.col, other.col)
         return Window(row, col, max(self.bottom, other.bottom) - row, max(self.right, other.right) - col)

@@ -20,6 +20,14 @@ def test_rasterise_takes_the_pixels_whose_centres_are_inside(seed):
     assert np.array_equal(rasterise(points, Window(5, 8, 30, 42)), expected)
 
 
+def test_windows_overlap_where_they_share_a_pixel():
+    for first, second in np.random.default_rng(0).integers(0, 5, (500, 2, 4)).tolist():
+        counts = np.zeros((10, 10))
+        for window in (first, second):
+            counts[Window(*window).slices] += 1
+        assert Window(*first).overlaps(Window(*second)) == (counts.max() == 2)
+
+
 def test_tracing_a_mask_and_rasterising_it_gives_the_mask():
     mask = np.array([[1, 0, 0, 0, 1], [1, 0, 0, 0, 0], [1, 1, 1, 0, 0]], np.uint8)
     assert np.array_equal(sum(rasterise(ring, Window(0, 0, 3, 5)) for ring in trace(mask)), mask)

@@ -28,7 +28,7 @@ def maps():
 
 def test_fixed_cached_and_recompiled_networks_give_the_same_maps(folder, monkeypatch):
     expected = maps()
-    monkeypatch.setattr(openvino, "FIX_SIZE_AFTER_PX", 0)
+    monkeypatch.setattr(openvino, "LOAD_SIZE_AFTER_PX", 0)
     assert np.array_equal(maps(), expected)
     entries = {entry: entry.stat().st_ino for entry in (folder / "openvino").iterdir()}
     assert len(entries) == 2

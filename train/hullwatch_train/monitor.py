@@ -99,7 +99,7 @@ def draw_samples(run: Path, detector: Detector, samples: Sequence[Sample], most_
         square = Window(row, col, side, side)
         with open_scene(sample.image) as scene:  # only what is shown is examined, however large the scene
             (found,) = detector.scan([scene.read(square.intersection(scene.window)).rgb], detector.threshold)
-        shown = tuple(label for label in sample.labels if Window.around(label.points).intersection(square).area)
+        shown = tuple(label for label in sample.labels if Window.around(label.points).overlaps(square))
         outlines, scores = [hull.outline + (col, row) for hull in found.hulls], [hull.score for hull in found.hulls]
         image = score_image(dataclasses.replace(sample, labels=shown), outlines, scores)
         chips.append(overlay(image, detector.threshold, square, SAMPLE_PX))

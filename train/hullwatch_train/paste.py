@@ -65,7 +65,7 @@ class Fleet:
             if (
                 window.intersection(Window(0, 0, *rgb.shape[:2])) != window
                 or wet[window.slices].mean() < 0.9
-                or any(Window.around(label.points).intersection(window).area for label in labels)
+                or any(Window.around(label.points).overlaps(window) for label in labels)
             ):
                 break
             ship, cover = self._cut(sample, donor.points, linear, outline - (window.col, window.row), window)

@@ -33,7 +33,7 @@ def draw_targets(labels: Sequence[Label], size: int) -> np.ndarray:
     crop = Window(0, 0, size, size)
     targets = np.zeros((4, size, size), np.float32)
     unknown, rims = np.zeros((2, size, size), np.uint8)
-    seen = [label for label in labels if Window.around(label.points).intersection(crop).area]
+    seen = [label for label in labels if Window.around(label.points).overlaps(crop)]
     solitude = min(max((USUAL_CROWD / max(len(seen), 1)) ** 0.4, 0.8), 2.0)
     for label in seen:
         points, rim = label.points, _RIM

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import functools
 import logging
@@ -26,9 +27,8 @@ log = logging.getLogger(__name__)
 CONVERTER = "openvino.tools.ovc"
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 60e6  # of one size of tile; by then, going without has cost about as much as compiling
-LOAD_SIZE_AFTER_PX = 4e6  # where the cache has it compiled
-# A stream of like chips would take hundreds to get there, and a station's memory should settle sooner.
-FIRST_CHIPS, CHIP_PX = 16, 600_000
+LOAD_SIZE_AFTER_PX = 8e6  # where the cache has it compiled
+LARGEST_PX, TILE = (110_000, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
 SHUFFLE = 4
 
 
@@ -70,7 +70,7 @@ class OpenVINOBackend(Backend):
         cpu = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self._identity = (graph.sha256, import_openvino().get_version(), cpu, self.streams, self._threads)
         self._first = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
-        self._fixed: dict[bool, _Network] = {}  # one for chips and patches, and one for tiles
+        self._fixed: dict[int, _Network] = {}  # one of each kind
         self._pixels: Counter[tuple[int, ...]] = Counter()
         self._compiling = threading.Lock()
 
@@ -82,30 +82,34 @@ class OpenVINOBackend(Backend):
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
     def _network_for(self, size: tuple[int, ...]) -> _Network:
-        small = size[0] * size[1] <= CHIP_PX
-        if (fixed := self._fixed.get(small)) and fixed.size == size:
+        kind = bisect.bisect_left(LARGEST_PX, size[0] * size[1])
+        if (fixed := self._fixed.get(kind)) and fixed.size == size:
             return fixed
-        # Only one stream compiles; the others go on with the first network meanwhile.
-        if self._first.size is None and self._compiling.acquire(blocking=False):
+        # The first network takes as long over its first large tile as a cached one does to load, so streams wait
+        # for that. While one compiles, the others go on.
+        wait = kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
+        if self._first.size is None and self._compiling.acquire(blocking=wait):
             try:
+                if (fixed := self._fixed.get(kind)) and fixed.size == size:
+                    return fixed
                 self._pixels[size] += size[0] * size[1]
-                if self._is_worth_fixing(size, small):
+                if wait or self._is_worth_fixing(size, kind):
                     self._pixels.clear()
-                    self._fixed.pop(small, None)  # so that two large networks are never held at once
-                    self._fixed[small] = fixed = self._compile(size)
-                    if not small:
+                    self._fixed.pop(kind, None)  # so that two large networks are never held at once
+                    self._fixed[kind] = fixed = self._compile(size)
+                    if kind == TILE and not wait:
                         self._first.release_memory()
                     return fixed
             finally:
                 self._compiling.release()
         return self._first
 
-    def _is_worth_fixing(self, size: tuple[int, ...], small: bool) -> bool:
+    def _is_worth_fixing(self, size: tuple[int, ...], kind: int) -> bool:
         seen = self._pixels[size]
-        times, vacant = seen // (size[0] * size[1]), small not in self._fixed
-        if seen >= FIX_SIZE_AFTER_PX or (vacant and small and times >= FIRST_CHIPS):
-            return True
-        return (seen >= LOAD_SIZE_AFTER_PX or (vacant and times > 1)) and os.path.exists(self._cached(size).path)
+        if seen < LOAD_SIZE_AFTER_PX:
+            return False
+        first_small = kind != TILE and kind not in self._fixed  # a station's memory should settle soon
+        return seen >= FIX_SIZE_AFTER_PX or first_small or os.path.exists(self._cached(size).path)
 
     def _compile(self, size: tuple[int, ...] | None) -> _Network:
         settings = {

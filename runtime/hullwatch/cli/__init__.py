@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import logging
+import os
 import signal
 import sys
 from typing import Annotated
@@ -82,3 +84,13 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(1) from error
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+def run() -> None:
+    """`main` as a process of its own, which can be set up for speed in ways that a caller's should not be."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on cores that the network needs
+    gc.set_threshold(50_000)
+    try:
+        main()
+    finally:
+        gc.freeze()  # or the exit searches every imported module for cycles

@@ -26,7 +26,7 @@ class Footprints:
     def near(self, window: Window) -> set[int]:
         """The ships whose windows overlap this one."""
         nearby = {index for block in self._blocks(window) for index in self._in_block.get(block, ())}
-        return {index for index in nearby if self.windows[index].intersection(window).area}
+        return {index for index in nearby if self.windows[index].overlaps(window)}
 
     def mask(self, index: int) -> np.ndarray:
         """A ship's pixels in its own window."""

@@ -52,6 +52,7 @@ class MaskWriter(Writer):
             _draw(detection, scene, tiled)
             rasterio.shutil.copy(
                 tiled.name, optimised.name, driver="COG", compress="deflate", blocksize=BLOCK_PX, resampling="nearest",
+                num_threads="all_cpus",
                 sparse_ok=detection.scene.height_px * detection.scene.width_px > SPARSE_ABOVE_PX,
             )  # fmt: skip
             with self.path.open("wb") as file:
