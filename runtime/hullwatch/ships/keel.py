@@ -57,11 +57,9 @@ def fit_keels(rings: Rings) -> Keels:
 
     The smallest enclosing rectangle would lean along a tapering bow, and jump between two such leanings.
     """
-    origin = rings.points[rings.starts]
-    points = rings.points - origin[rings.owner]
-    following = np.arange(1, len(points) + 1)
-    following[rings.ends - 1] = rings.starts
-    (x, y), (u, v) = points.T, points[following].T
+    origin, counts = rings.points[rings.starts], rings.ends - rings.starts
+    x, y = (rings.points[:, axis] - origin[:, axis].repeat(counts) for axis in range(2))
+    u, v = np.roll(x, -1), np.roll(y, -1)  # each point's next; a ring's last has the next ring's origin, 0, as its own
     cross = x * v - u * y
     terms = (
         1 / 2,
@@ -73,9 +71,11 @@ def fit_keels(rings: Rings) -> Keels:
     signed_area, *moments = (np.add.reduceat(cross * term, rings.starts) for term in terms)
     mean_x, mean_y, spread, skew = (moment / np.where(signed_area == 0, 1, signed_area) for moment in moments)
     angle = np.arctan2(2 * (skew - mean_x * mean_y), spread - mean_x**2 + mean_y**2) / 2
-    along, across = np.stack([np.cos(angle), np.sin(angle)], axis=1), np.stack([-np.sin(angle), np.cos(angle)], axis=1)
-    reach = np.stack([(points * axis[rings.owner]).sum(axis=1) for axis in (along, across)], axis=1)
-    low, high = np.minimum.reduceat(reach, rings.starts), np.maximum.reduceat(reach, rings.starts)
+    cos, sin = np.cos(angle), np.sin(angle)
+    along, across = np.column_stack([cos, sin]), np.column_stack([-sin, cos])
+    cos, sin = cos.repeat(counts), sin.repeat(counts)
+    reach = (x * cos + y * sin, y * cos - x * sin)
+    low, high = (np.column_stack([end.reduceat(r, rings.starts) for r in reach]) for end in (np.minimum, np.maximum))
     middle, sides = (low + high) / 2, high - low
     return Keels(
         centre=origin + along * middle[:, :1] + across * middle[:, 1:],
