@@ -20,7 +20,6 @@ import numpy as np
 from hullwatch.backends import Backend
 from hullwatch.errors import HullwatchError, InferenceError
 from hullwatch.screening import Part, examine_passed
-from hullwatch.ships.split import level
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
 from hullwatch.tiles import Tile
@@ -119,8 +118,7 @@ class Pipeline:
         def run(image: np.ndarray) -> np.ndarray:
             return self._run(self.backend, "network", sweep, image[None])[0]
 
-        passed = (cells[0] >= level(sweep.thresholds.screen)).view(np.uint8)
-        return examine_passed(run, rgb, passed, tile, sweep.tiling, level(sweep.thresholds.hull))
+        return examine_passed(run, rgb, cells[0], tile, sweep.tiling, sweep.thresholds)
 
     def _run(self, backend: Backend, stage: str, sweep: Sweep, tiles: np.ndarray) -> np.ndarray:
         with self.stopwatch.stage(stage):

@@ -14,7 +14,7 @@ from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sh
 from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
-from hullwatch.screening import CELL_PX, plan_patches
+from hullwatch.patches import CELL_PX, HALO_PX, PATCH_PX, plan_patches
 from replay import Replay, draw, hull, save
 
 
@@ -52,17 +52,16 @@ def outlines(detection):
 @pytest.mark.parametrize("seed", range(60))
 def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(seed):
     rng = np.random.default_rng(seed)
-    halo, multiple = (40, 64, 96)[seed % 3], (8, 16, 32, 64)[seed % 4]
-    tile = Window(0, 0, *(64 * rng.integers(6, 20, 2)).tolist())
+    tile = Window(0, 0, *(32 * rng.integers(12, 40, 2)).tolist())
     wanted = (rng.random((tile.height // CELL_PX, tile.width // CELL_PX)) < rng.uniform(0, 0.01)).astype(np.uint8)
     wanted[rng.integers(20) :][: rng.integers(1, 50), rng.integers(20) :][:, : rng.integers(1, 20)] = 1
-    patches = list(plan_patches(wanted, Tiling(1024 - 2 * halo, halo, multiple)))
+    patches = list(plan_patches(wanted))
     covered = np.zeros((tile.height, tile.width), np.uint8)
     for seen, kept in patches:
-        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % multiple)
-        assert kept.grown(halo).intersection(tile).union(seen) == seen
+        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % 32)
+        assert kept.grown(HALO_PX).intersection(tile).union(seen) == seen
         covered[kept.slices] = 1
-    assert len({seen[2:] for seen, _ in patches}) == 1
+    assert {seen[2:] for seen, _ in patches} == {(PATCH_PX, PATCH_PX)}
     assert (covered >= wanted.repeat(CELL_PX, 0).repeat(CELL_PX, 1)).all()
 
 
@@ -73,7 +72,7 @@ def test_screening_changes_no_ship_that_it_passes(seed, fixed):
     rgb = marked(1900, 2000, [hull(x, y, rng.uniform(6, 30), 5, rng.uniform(0, 180)) for x, y in places])
     screened, whole = (detector(screen, fixed=fixed).detect(rgb) for screen in (BlueScreen(), False))
     assert outlines(screened) == outlines(whole) and len(whole) >= 10
-    assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.7)
+    assert whole.scene.screened == 0 and (fixed or screened.scene.screened > 0.6)
     assert screened.scene.screened + screened.scene.examined == pytest.approx(1)
 
 

@@ -21,6 +21,7 @@ from hullwatch.backends.base import Backend, BackendOptions, cpu_plan
 from hullwatch.bundle import Bundle
 from hullwatch.cache import CachedBytes
 from hullwatch.errors import InferenceError, UnavailableError
+from hullwatch.patches import PATCH_PX
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ CONVERTER = "openvino.tools.ovc"
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 60e6  # of one size of tile; by then, going without has cost about as much as compiling
 LOAD_SIZE_AFTER_PX = 8e6  # where the cache has it compiled
-LARGEST_PX, TILE = (110_000, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
+LARGEST_PX, TILE = (PATCH_PX**2, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
 SHUFFLE = 4
 
 
