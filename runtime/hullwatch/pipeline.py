@@ -1,6 +1,6 @@
 """Reading, inference and outlining, overlapped.
 
-The calling thread reads tiles and stitches; the backend's streams infer and outline. One bounded queue lies
+The calling thread reads tiles and stitches; a few others infer and outline. One bounded queue lies
 between them, so memory follows the tile. It runs on across scenes, so a folder of chips keeps every stream busy.
 """
 
@@ -24,7 +24,7 @@ from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
 from hullwatch.tiles import Tile
 
-QUEUED_PER_STREAM = 2
+QUEUED_PER_THREAD = 2
 
 
 class Stopwatch:
@@ -54,19 +54,19 @@ class Pipeline:
         self.backend, self.screen, self.stopwatch = backend, screen, stopwatch
         # Outlining and measuring are many short calls. Two threads in them hand the GIL to and fro, and both crawl.
         self._python = threading.Lock()
+        self._streams = threading.Semaphore(backend.streams)
 
     def run(self, sweeps: Iterable[Sweep], progress: Callable[[float], None] | None) -> Generator[Sweep, None, None]:
         """Each sweep once it is done or has failed, in order."""
-        pool = ThreadPoolExecutor(self.backend.streams, "hullwatch")
+        threads = self.backend.streams + 1  # so that no stream idles while a thread waits its turn to outline
+        pool, places = ThreadPoolExecutor(threads, "hullwatch"), QUEUED_PER_THREAD * threads
         queue: deque[_Queued] = deque()
         try:
             with closing(self._submit(sweeps, pool)) as submitted:
                 while True:
                     # A scene's end marker takes a place too, so chips need twice the places to keep streams busy.
-                    ends = min(sum(queued.found is None for queued in queue), self.backend.streams * QUEUED_PER_STREAM)
-                    queue += itertools.islice(
-                        submitted, max(QUEUED_PER_STREAM * self.backend.streams + ends - len(queue), 0)
-                    )
+                    ends = min(sum(queued.found is None for queued in queue), places)
+                    queue += itertools.islice(submitted, max(places + ends - len(queue), 0))
                     if not queue:
                         return
                     oldest = queue.popleft()
@@ -121,7 +121,7 @@ class Pipeline:
         return examine_passed(run, rgb, cells[0], tile, sweep.tiling, sweep.thresholds)
 
     def _run(self, backend: Backend, stage: str, sweep: Sweep, tiles: np.ndarray) -> np.ndarray:
-        with self.stopwatch.stage(stage):
+        with self._streams, self.stopwatch.stage(stage):
             maps = backend.run(np.ascontiguousarray(tiles))
         if not maps.min():
             raise InferenceError(

@@ -17,7 +17,7 @@ from hullwatch.ships.split import HULL, level
 from hullwatch.tiles import Tile
 
 WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels
-LAG, TRIAL, PROBE_EVERY = 16, 4, 7  # in tiles. The lag is the longest that the pipeline's queue gets
+LAG, TRIAL, PROBE_EVERY = 10, 4, 7  # in tiles. The lag is the most that the pipeline queues on a CPU
 
 
 class Part(NamedTuple):

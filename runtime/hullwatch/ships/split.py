@@ -44,7 +44,7 @@ def probability(value: float) -> float:
 
 def find_blobs(maps: np.ndarray, window: Window, thresholds: Thresholds) -> Iterator[Blob]:
     """The blobs in uint8 (maps, height, width) that cover `window` of the scene, less some that hold no ship."""
-    _, mask = cv2.threshold(maps[HULL], level(thresholds.hull) - 1, 1, cv2.THRESH_BINARY)
+    mask = (maps[HULL] >= level(thresholds.hull)).view(np.uint8)  # at this size, OpenCV would wake its own threads
     if not cv2.countNonZero(mask):
         return
     # Two levels, so that a ship inside a ring of foam is listed as an outer contour too.
