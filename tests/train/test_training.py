@@ -101,6 +101,11 @@ def test_a_teacher_changes_what_is_learnt_passes_on_its_terms_and_may_move(train
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "halves"))
     assert not same(weights(tmp_path / "whole"), weights(tmp_path / "alone"))
     assert load_bundle(tmp_path / "whole").terms == load_bundle().terms != ""
+    other = train("whole", "--resume", "--epochs", 3, "--teacher", tmp_path / "alone", status=1)
+    assert "does not have the weights of the teacher" in other.err
+    odd = settings(crop_px=72, loss="hull-core")
+    uneven = train("uneven", "--model", "separable-unet", "--teacher", tmp_path / "moved", *odd, status=1)
+    assert "multiples of 32" in uneven.err
     assert "has no teacher" in train("alone", "--resume", "--teacher", tmp_path / "moved", status=1).err
     unlike = train("one-map", "--model", "unet-slim", "--teacher", tmp_path / "moved", status=1)
     assert "cannot teach" in unlike.err

@@ -207,14 +207,9 @@ class Optimiser:
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
     def _backward(self, batch: Batch, batches: int) -> torch.Tensor:
-        try:
-            tiles, targets = batch
-            loss = self._loss(tiles, by_cell(targets.float()))
-            self._scaler.scale(loss / batches).backward()
-        except torch.OutOfMemoryError as error:
-            raise InferenceError(
-                f"{self.worker.device} ran out of memory on {len(batch[0])} crops; lower `batch` and raise `accumulate`"
-            ) from error
+        tiles, targets = batch
+        loss = self._loss(tiles, by_cell(targets.float()))
+        self._scaler.scale(loss / batches).backward()
         return loss.detach()
 
     def _forward(self, tiles: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from hullwatch_train.run import CHECKPOINT, PLAN, Plan, load_plan
 
 log = logging.getLogger(__name__)
 
-FIXED_ON_RESUME = ("val_share", "held_share", "loss", "optimiser")
+FIXED_ON_RESUME = ("val_share", "held_share", "loss", "optimiser", "repeats")
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def plan_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
         gsd_range_m=request.gsd_range_m,
         init=_address(start),
         teacher=_address(teacher),
+        teacher_sha256=teacher.files.get(WEIGHTS) if teacher else None,
         encoder=str(request.encoder.resolve()) if request.encoder else None,
     )
     return plan, parts

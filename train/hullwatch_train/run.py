@@ -41,6 +41,7 @@ class Plan:
     init: str | None = None  # the model that training started from, as it was given
     encoder: str | None = None
     teacher: str | None = None
+    teacher_sha256: str | None = None  # of its weights
 
     def save(self, run: Path) -> None:
         with atomic_path(run / PLAN) as draft:

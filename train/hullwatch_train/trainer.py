@@ -17,9 +17,9 @@ from typing import Any
 import torch
 
 from hullwatch.backends import BackendOptions
-from hullwatch.bundle import Bundle, Thresholds, load_bundle
+from hullwatch.bundle import WEIGHTS, Bundle, Thresholds, load_bundle
 from hullwatch.detector import Detector
-from hullwatch.errors import InputError, UnavailableError
+from hullwatch.errors import InferenceError, InputError, UnavailableError
 from hullwatch.evaluation.evaluate import evaluate
 from hullwatch_train.backend import TorchBackend
 from hullwatch_train.crops import Crops
@@ -27,7 +27,7 @@ from hullwatch_train.data import Parts, thin_out
 from hullwatch_train.feed import feed
 from hullwatch_train.memory import largest_batch
 from hullwatch_train.mining import Mined, mine
-from hullwatch_train.models import build_model
+from hullwatch_train.models import Segmenter, build_model
 from hullwatch_train.monitor import HeldCrops, draw_samples, log_epoch
 from hullwatch_train.optimise import Batch, Optimiser, Worker, learning_rate
 from hullwatch_train.run import CHECKPOINT, Plan, State, load_checkpoint, save_checkpoint
@@ -61,7 +61,7 @@ class Trainer:
         self._fit_batch()
         self._teacher = None
         if plan.teacher and not (tensors and self.finished):
-            self._teacher = Teacher(load_model(load_bundle(plan.teacher)), worker.device, self.optimiser.half)
+            self._teacher = Teacher(self._load_teacher(plan.teacher), worker.device, self.optimiser.half)
         self._held_crops = HeldCrops(self.held, self.recipe) if self.held else None
         self.crops.use(Mined(**{name: tensors[name].numpy() for name in Mined._fields if name in tensors}))
         if tensors:
@@ -98,7 +98,7 @@ class Trainer:
         deadline = started + 60 * (recipe.minutes or math.inf)
         while not (self.finished or paused or state.step >= last_step):
             rate = learning_rate(recipe, state.step, state.step / self.epoch_steps, self.share_done, state.rate_cuts)
-            losses = self.optimiser.step(list(itertools.islice(batches, recipe.accumulate)), rate, deadline)
+            losses = self._step(batches, rate, deadline)
             state.epoch_losses.append(statistics.fmean(losses))
             state.step += 1
             state.crops += len(losses) * recipe.batch * self.worker.count
@@ -174,6 +174,17 @@ class Trainer:
             self.recipe = dataclasses.replace(self.recipe, pretrained=pretrained, freeze_stem=False)
             self.plan = dataclasses.replace(self.plan, recipe=self.recipe)
 
+    def _load_teacher(self, address: str) -> Segmenter:
+        bundle = load_bundle(address)
+        if bundle.files.get(WEIGHTS) != self.plan.teacher_sha256:
+            raise InputError(
+                f"{address} does not have the weights of the teacher that {self.run} started with; give that one "
+                f"with --teacher, or start a new run with --init {self.run}"
+            )
+        teacher = load_model(bundle)
+        teacher.check_size(self.recipe.crop_px, self.recipe.crop_px)
+        return teacher
+
     def _load_encoder(self) -> bool:
         if not self.recipe.pretrained or self.model.preset.encoder_weights is None:
             return False
@@ -183,6 +194,15 @@ class Trainer:
             log.warning("the encoder starts from random weights, and will learn more slowly: %s", error)
             return False
         return True
+
+    def _step(self, batches: Iterator[tuple[int, Batch]], rate: float, deadline: float) -> list[float]:
+        try:
+            return self.optimiser.step(list(itertools.islice(batches, self.recipe.accumulate)), rate, deadline)
+        except torch.OutOfMemoryError as error:
+            raise InferenceError(
+                f"{self.worker.device} ran out of memory on {self.recipe.batch} crops; lower `batch` and raise "
+                "`accumulate`"
+            ) from error
 
     def _batches(self, loaders: int) -> Iterator[tuple[int, Batch]]:
         size = self.recipe.batch

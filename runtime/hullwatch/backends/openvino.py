@@ -87,18 +87,19 @@ class OpenVINOBackend(Backend):
         if (fixed := self._fixed.get(kind)) and fixed.size == size:
             return fixed
         # The first network takes as long over its first large tile as a cached one does to load, so streams wait
-        # for that. While one compiles, the others go on.
+        # for that. Without one, they go on while another compiles.
         wait = kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
         if self._first.size is None and self._compiling.acquire(blocking=wait):
             try:
                 if (fixed := self._fixed.get(kind)) and fixed.size == size:
                     return fixed
                 self._pixels[size] += size[0] * size[1]
-                if wait or self._is_worth_fixing(size, kind):
+                first = wait and kind not in self._fixed
+                if first or self._is_worth_fixing(size, kind):
                     self._pixels.clear()
                     self._fixed.pop(kind, None)  # so that two large networks are never held at once
                     self._fixed[kind] = fixed = self._compile(size)
-                    if kind == TILE and not wait:
+                    if kind == TILE and not first:
                         self._first.release_memory()
                     return fixed
             finally:

@@ -27,7 +27,7 @@ PRESETS: dict[str, Preset] = {
         "the default: MobileNetV4-conv-small encoder, no layer at full resolution",
         recipe="edge",
         multiple=32,
-        halo=64,
+        halo=48,
         encoder_weights=edge.ENCODER_WEIGHTS,
     ),
     "resnet-teacher": Preset(
