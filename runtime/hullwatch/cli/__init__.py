@@ -93,4 +93,5 @@ def run() -> None:
     try:
         main()
     finally:
-        gc.freeze()  # or the exit searches every imported module for cycles
+        if "onnx" not in sys.modules:  # it would report its frozen objects as leaks
+            gc.freeze()  # or the exit searches every imported module for cycles

@@ -1,4 +1,4 @@
-"""The screen: a network of a tenth of the default model's cost, which says where a ship may be."""
+"""The screen: a network of an eighth of the default model's cost, which says where a ship may be."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ class Screen(nn.Sequential):
             nn.Conv2d(3, 32, 4, 4, bias=False),
             nn.BatchNorm2d(32),
             nn.ReLU(inplace=True),
-            conv_unit(32, 32, 3, stride=2),
             conv_unit(32, 48, 3, stride=2),
-            conv_unit(48, 48, 3),
-            conv_unit(48, 32, 3),
-            nn.Conv2d(32, 1, 1),
+            conv_unit(48, 64, 3, stride=2),
+            conv_unit(64, 64, 3),
+            conv_unit(64, 64, 3),
+            nn.Conv2d(64, 1, 1),
         )
         torch.nn.init.zeros_(self[-1].get_parameter("bias"))
