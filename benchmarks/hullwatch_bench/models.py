@@ -114,6 +114,8 @@ def _latencies(outline: Segmenter, timing: Timing) -> list[Latency]:
                 torch.cuda.synchronize()
 
         with torch.inference_mode():
+            if timing.on_gpu:
+                infer()  # a process's first call loads cuDNN, which can take the whole budget
             return time_calls(infer, timing.seconds)
 
     latencies: list[Latency] = []
