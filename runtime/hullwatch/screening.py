@@ -18,6 +18,7 @@ from hullwatch.tiles import Tile
 
 WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels
 LAG, TRIAL, PROBE_EVERY = 10, 4, 7  # in tiles. The lag is the most that the pipeline queues on a CPU
+Run = Callable[[np.ndarray], np.ndarray]  # the model's maps for an image
 
 
 class Part(NamedTuple):
@@ -53,33 +54,33 @@ class Payoff:
 
 
 def examine_passed(
-    run: Callable[[np.ndarray], np.ndarray],
-    rgb: np.ndarray,
-    cells: np.ndarray,
-    tile: Tile,
-    tiling: Tiling,
-    thresholds: Thresholds,
+    run: Run, rgb: np.ndarray, cells: np.ndarray, tile: Tile, tiling: Tiling, thresholds: Thresholds
 ) -> Part | None:
-    """The maps of what is worth examining in a tile, if anything is. `run` gives the model's maps for an image.
+    """The maps of what is worth examining in a tile, if anything is.
 
-    `rgb` and the screen's `cells` cover `tile.seen`. Where a hull runs on past a patch, more patches follow it: the
-    screen can miss a bare deck.
+    `rgb` and the screen's `cells` cover `tile.seen`.
     """
     passed = (cells >= level(thresholds.screen)).view(np.uint8)
     if not passed.any():
         return None
-    most = int(WHOLE_FROM_SHARE * tile.seen.area / PATCH_PX**2) if takes_patches(tile.seen, tiling) else 0
+    part = _in_patches(run, rgb, passed, tile, level(thresholds.hull)) if takes_patches(tile.seen, tiling) else None
+    return part or Part(tile.kept, tile.without_halo(run(rgb)))
+
+
+def _in_patches(run: Run, rgb: np.ndarray, passed: np.ndarray, tile: Tile, hull_level: int) -> Part | None:
+    """None where the whole tile is less work. Patches follow a hull that runs on: the screen can miss a bare deck."""
+    most = int(WHOLE_FROM_SHARE * tile.seen.area / PATCH_PX**2)
     done: list[tuple[Window, np.ndarray]] = []
     unseen = np.ones_like(passed)
     while (wanted := _wanted(passed, tile) & unseen).any():
-        patches = list(itertools.islice(plan_patches(wanted), most + 1)) if most else []
-        if not 0 < len(patches) <= most - len(done):
-            return Part(tile.kept, tile.without_halo(run(rgb)))
+        patches = list(itertools.islice(plan_patches(wanted), most + 1))
+        if len(done) + len(patches) > most:
+            return None
         for patch in patches:
             maps = patch.without_halo(run(rgb[patch.seen.slices]))
             done.append((patch.kept, maps))
             unseen[cells_of(patch.kept).slices] = 0
-            rows, cols = np.nonzero(maps[HULL] >= level(thresholds.hull))
+            rows, cols = np.nonzero(maps[HULL] >= hull_level)
             passed[(rows + patch.kept.row) // CELL_PX, (cols + patch.kept.col) // CELL_PX] = 1
     return _joined(done, tile)
 
