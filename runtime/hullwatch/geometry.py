@@ -83,6 +83,12 @@ def rasterise(points: np.ndarray, window: Window, zoom: int = 1) -> np.ndarray:
     return crossings[:, :width].cumsum(axis=1, dtype=np.uint8) & 1
 
 
+def rotation(angle: float) -> np.ndarray:
+    """The 2x2 matrix that turns +x towards +y by `angle` radians."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    return np.array([[cos, -sin], [sin, cos]])
+
+
 def area(points: np.ndarray) -> float:
     """A polygon's area in square pixels."""
     return cv2.contourArea((points - points[0]).astype(np.float32))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hullwatch.errors import InputError
-from hullwatch.geometry import Window
+from hullwatch.geometry import Window, rotation
 from hullwatch.labels import Label, Sample, Shape
 from hullwatch.scale import MAX_ZOOM
 from hullwatch_train.augment import augment
@@ -148,7 +148,7 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         if recipe.rotation_deg >= 180 and rng.random() < 0.4:  # unblurred, with no blank corners, as scenes are met
             angle = round(angle / (math.pi / 2)) * math.pi / 2
         flips = np.where(rng.random(2) < recipe.flip_share, -1, 1)
-        linear = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * scale * flips
+        linear = rotation(angle) * scale * flips
         return np.column_stack([linear, (size / 2 - linear @ centre).round()])
 
     def _warp(self, sample: Sample, matrix: np.ndarray, size: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from hullwatch.geometry import Window, rasterise
+from hullwatch.geometry import Window, rasterise, rotation
 from hullwatch.labels import Label, Sample, Shape
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch_train.sea import Water, texture
@@ -49,7 +49,7 @@ class Fleet:
             return []
         length = PASTED_PX[0] * (PASTED_PX[1] / PASTED_PX[0]) ** rng.random() ** 1.2
         heading, place = rng.uniform(0, 2 * math.pi), rng.uniform(0, len(rgb), 2)
-        ahead, abeam = np.array([[math.cos(heading), math.sin(heading)], [-math.sin(heading), math.cos(heading)]])
+        ahead, abeam = rotation(heading).T
         rafted = length >= RAFTED_FROM_PX and rng.random() < RAFT_SHARE
         wet, pasted = water.wet.copy(), list[Label]()
         for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
@@ -57,7 +57,7 @@ class Fleet:
             donor = donors[rng.integers(len(donors))]
             scale = min(length * (rng.uniform(0.45, 1.1) if pasted else 1) / donor.length, 1)
             turn = heading - math.atan2(donor.bow[1], donor.bow[0]) + math.pi * (rafted and rng.random() < 0.3)
-            linear = scale * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+            linear = scale * rotation(turn)
             outline = (donor.points - donor.centre) @ linear.T + place + ahead * length * rng.normal(0, 0.08) * rafted
             if pasted:
                 outline += abeam * ((pasted[-1].points @ abeam).max() - (outline @ abeam).min() + rng.uniform(-0.4, 1))
