@@ -60,7 +60,7 @@ class Trainer:
         self.optimiser = Optimiser(self.model, self.recipe, worker, compiled)
         self._fit_batch()
         self._teacher = None
-        if plan.teacher and not (tensors and self.finished):
+        if plan.teacher and not self.finished:
             self._teacher = Teacher(self._load_teacher(plan.teacher), worker.device, self.optimiser.half)
         self._held_crops = HeldCrops(self.held, self.recipe) if self.held else None
         self.crops.use(Mined(**{name: tensors[name].numpy() for name in Mined._fields if name in tensors}))

@@ -21,7 +21,7 @@ class ResNetTeacher(nn.Module):
         with needs_extra("baselines"):
             from torchvision.models import resnet34
         self.encoder = resnet34()
-        del self.encoder.layer4, self.encoder.fc  # two narrower stages reach further, with a fifth of the weights
+        del self.encoder.layer4, self.encoder.fc  # two narrower stages reach further, with a ninth of the weights
         self.context = nn.ModuleList([double_conv(256, 192, stride=2), double_conv(192, 192, stride=2)])
         self.merges = nn.ModuleList(
             [
