@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hullwatch.errors import InputError
-from hullwatch.geometry import Window, rotation
+from hullwatch.geometry import Window, area, rotation
 from hullwatch.labels import Label, Sample, Shape
 from hullwatch.scale import MAX_ZOOM
 from hullwatch_train.augment import augment
@@ -23,6 +23,7 @@ from hullwatch_train.sea import find_water, roughen
 from hullwatch_train.targets import RIM_PX, draw_targets
 
 MOST_PASTED = 3
+LARGE_PX = 1000  # of a ship's area
 SMALLEST_SHIP_PX = 5  # the ship that a crop is built around is not shrunk below this length
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
@@ -46,6 +47,8 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         # Between "each image alike" and "each ship alike", in a way that does not depend on how scenes were cut.
         self._by_ships = _cumulative([t * (s / t) ** 0.5 for s, t in zip(ships, tiles, strict=True)], shares)
         self._by_area = _cumulative([t * (1.0 + 2 * (s == 0)) for s, t in zip(ships, tiles, strict=True)], shares)
+        self._large = [(s, ship.points) for s in self.samples for ship in s.labels if area(ship.points) >= LARGE_PX]
+        self._by_hull_area = np.cumsum([area(points) for _, points in self._large])
         self._pass = np.repeat(np.arange(len(self.samples)), np.concatenate(tiles))
         self._order = (-1, self._pass)
         self._circles: dict[Sample, np.ndarray] = {}
@@ -77,7 +80,8 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     def _pane(self, index: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         recipe = self.recipe
-        sample, focus = self._choose(index, rng)
+        large = size == recipe.crop_px and self._large and recipe.large_share and rng.random() < recipe.large_share
+        sample, focus = self._along_large_ship(rng) if large else self._choose(index, rng)
         matrix = self._placement(sample, focus, size, rng)
         taught = self._outlined.get(sample, sample.labels)
         labels = [
@@ -124,9 +128,14 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             place = self.mined.hard[rng.integers(len(self.mined.hard))]
             return self.samples[int(place[0])], place[1:].reshape(2, 2)
         if rng.random() >= self.recipe.ship_share or not self._by_ships[-1]:
-            return self.samples[np.searchsorted(self._by_area, rng.random() * self._by_area[-1], "right")], None
-        sample = self.samples[np.searchsorted(self._by_ships, rng.random() * self._by_ships[-1], "right")]
+            return self.samples[_draw(self._by_area, rng)], None
+        sample = self.samples[_draw(self._by_ships, rng)]
         return sample, sample.labels[rng.integers(len(sample.labels))].points
+
+    def _along_large_ship(self, rng: np.random.Generator) -> tuple[Sample, np.ndarray]:
+        """Few ships are large, and one crop holds only a part of one. The points are moved to centre on that part."""
+        sample, points = self._large[_draw(self._by_hull_area, rng)]
+        return sample, points + rng.random() * (rng.choice(points) - points.mean(axis=0))
 
     def _placement(self, sample: Sample, focus: np.ndarray | None, size: int, rng: np.random.Generator) -> np.ndarray:
         """The 2x3 matrix from the image's pixels to the crop's."""
@@ -181,3 +190,7 @@ def _shifted(sample: Sample, by_px: float) -> Sample:
 
 def _cumulative(weights: Sequence[np.ndarray], shares: Sequence[float]) -> np.ndarray:
     return np.concatenate([w * share / (w.sum() or 1) for w, share in zip(weights, shares, strict=True)]).cumsum()
+
+
+def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], "right"))

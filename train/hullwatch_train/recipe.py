@@ -50,6 +50,7 @@ class Recipe:
     sampling: Literal["tiles", "ships", "resize"] = "tiles"
     crop_px: int = _between(256, 16, 4096)
     ship_share: float = _between(0.7, 0, 1)
+    large_share: float = _between(0.0, 0, 1)
     hard_share: float = _between(0.0, 0, 1)
     mine_epochs: int = 0
     data_shares: tuple[float, ...] = ()
