@@ -9,6 +9,7 @@ import pytest
 import shapely
 from rasterio import Affine
 
+from hullwatch.bundle import Thresholds
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.scale import ZoomedScene, choose_zoom
@@ -56,6 +57,27 @@ def test_touching_hulls_are_split_at_their_cores():
     found = replaying(tile=64).detect(draw(200, 200, [hull(60 + 14 * n, 100, 60, 14, 0) for n in range(5)]))
     assert sorted(ship.x_px for ship in found) == pytest.approx([60, 74, 88, 102, 116], abs=0.3)
     assert [ship.width_px for ship in found] == pytest.approx([14] * 5, abs=0.6)
+
+
+def test_rafted_hulls_come_apart_where_a_faint_core_joins_theirs():
+    rgb = draw(100, 100, [hull(40, 50, 60, 14, 0), hull(54, 50, 60, 14, 0)])
+    rgb[40:60, 44:50, 1] = 90
+    assert sorted(ship.x_px for ship in replaying().detect(rgb)) == pytest.approx([40, 54], abs=0.6)
+
+
+def test_a_faint_hull_is_parted_from_a_clear_one_beside_it():
+    rgb = draw(100, 100, [hull(40, 50, 60, 14, 0), hull(54, 50, 60, 14, 0)])
+    rgb[:, 47:, 1] = rgb[:, 47:, 1] * 0.45
+    found = replaying(thresholds=Thresholds(score=0.3)).detect(rgb)
+    assert sorted(ship.x_px for ship in found) == pytest.approx([40, 54], abs=0.6)
+
+
+@pytest.mark.parametrize(("side_px", "core"), [(1, 255), (5, 70)])
+def test_a_speck_of_core_on_a_long_deck_is_no_second_ship(side_px, core):
+    rgb = draw(100, 300, [hull(150, 50, 240, 40)])
+    rgb[32 : 32 + side_px, 100 : 100 + side_px, 1] = core
+    (ship,) = replaying(thresholds=Thresholds(score=0.1)).detect(rgb)
+    assert shapely.Polygon(ship.outline).area == pytest.approx(240 * 40, abs=2)
 
 
 def test_a_sure_hull_with_no_core_is_kept():

@@ -18,7 +18,8 @@ from hullwatch.geometry import Window
 
 HULL, CORE = 0, -1  # a model with one map stands in for its own core, so its blobs are never split
 SURE_HULL = 0.9
-SIMPLIFY_PX = 0.45
+FAINT_CORE, CORE_RISE = 0.3, 0.2  # a share of the core threshold, and a probability
+SIMPLIFY_PX = 0.45  # with more, a straight side would lean to its bevelled corner
 Evidence = tuple[float, float, float]  # the hull's mean, the core's peak, and the log of the area in pixels
 
 
@@ -78,7 +79,7 @@ def split_blob(blob: Blob, thresholds: Thresholds) -> Iterator[Hull]:
 def score(evidence: Evidence, thresholds: Thresholds) -> float:
     """A logistic function of the evidence, fitted after training."""
     hull_mean, core_peak, log_area = evidence
-    if hull_mean >= SURE_HULL and core_peak < thresholds.core:
+    if hull_mean >= SURE_HULL and core_peak < FAINT_CORE * thresholds.core:
         return hull_mean  # too few sure hulls lack a core for a fit to have learnt about them
     if not thresholds.score_weights:
         return hull_mean * core_peak
@@ -102,15 +103,43 @@ def _hopeless(crop: np.ndarray, thresholds: Thresholds) -> bool:
     return score(highest, thresholds) < thresholds.score
 
 
+def _find_cores(core: np.ndarray, thresholds: Thresholds) -> np.ndarray | None:
+    """A mask of the cores in a blob's core map, or None where it cannot hold two.
+
+    Strong cores are cut high, so that rafted ships come apart, and faint ones low. Each must rise well above its
+    cut: a speck on a long deck is no ship of its own.
+    """
+    smooth = cv2.blur(core, (3, 3))
+    cuts = (thresholds.core, FAINT_CORE * thresholds.core)
+    summits = [_at_least(smooth, level(cut + CORE_RISE)) for cut in cuts]
+    if all(_label(mask)[0] <= 2 for mask in summits):  # the count includes the background
+        return None
+    cores = np.zeros_like(core)
+    for cut, mask in zip(cuts, summits, strict=True):
+        count, labels = _label(_at_least(smooth, level(cut)))
+        is_core = np.zeros(count, np.uint8)
+        is_core[labels[mask.view(bool)]] = 1
+        is_core[labels[cores.view(bool)]] = 0
+        cores |= is_core.take(labels)
+    return cores
+
+
+def _label(mask: np.ndarray) -> tuple[int, np.ndarray]:
+    """In 16 bits wherever the labels must fit: in 32, OpenCV wakes its threads, which spin on the network's cores."""
+    return cv2.connectedComponents(mask, ltype=cv2.CV_16U if mask.size < 100_000 else cv2.CV_32S)
+
+
+def _at_least(levels: np.ndarray, lowest: int) -> np.ndarray:
+    return cv2.threshold(levels, lowest - 1, 1, cv2.THRESH_BINARY)[1]
+
+
 def _grow_cores(blob: Blob, thresholds: Thresholds) -> Iterator[Blob]:
-    if len(blob.maps) == 1:
+    cores = _find_cores(blob.maps[CORE], thresholds) if len(blob.maps) > 1 else None
+    if cores is None:
         yield blob
         return
-    _, cores = cv2.threshold(blob.maps[CORE], level(thresholds.core) - 1, 1, cv2.THRESH_BINARY)
-    if len(cv2.findContours(cores, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]) < 2:
-        yield blob
-        return
-    _, nearest = cv2.distanceTransformWithLabels(1 - cores, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_CCOMP)
+    _, pixels = cv2.distanceTransformWithLabels(1 - cores, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
+    nearest = _label(cores)[1][cores.view(bool)].take(pixels - 1)
     rows, cols = np.nonzero(blob.maps[HULL])
     owners = nearest[rows, cols]
     bounds = np.zeros((4, owners.max() + 1), np.intp)
@@ -131,8 +160,8 @@ def _outline(hull: np.ndarray, window: Window) -> np.ndarray:
     OpenCV's contours run through pixel centres, which would take a pixel off every length and width. On a
     lattice of half pixels, the points with ship on at least half their sides have the wanted contour.
     """
-    _, mask = cv2.threshold(hull, 0, 1, cv2.THRESH_BINARY)
-    doubled = cv2.copyMakeBorder(cv2.resize(mask, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST), 1, 1, 1, 1, 0)
+    doubled = cv2.resize(_at_least(hull, 1), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    doubled = cv2.copyMakeBorder(doubled, 1, 1, 1, 1, cv2.BORDER_CONSTANT)
     pairs = doubled[1:] + doubled[:-1]
     contours, _ = cv2.findContours(
         (pairs[:, 1:] + pairs[:, :-1]) >> 1,
