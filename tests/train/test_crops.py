@@ -116,11 +116,30 @@ def test_some_ships_are_pasted_side_by_side_each_with_its_own_core(tmp_path):
     donor, empty = afloat(tmp_path / "a.png", [hull(64, 64, 60, 18, 70)]), afloat(tmp_path / "b.png", [], 256)
     crops = Crops([[donor], [empty]], Recipe(sampling="ships", paste_share=1, data_shares=(0, 1)))
     rafted = 0
-    for _, targets in map(crops.__getitem__, range(30)):
+    for _, targets in map(crops.__getitem__, range(80)):
         blobs, cores = (cv2.connectedComponents((targets[n] > 0.5 * n).astype("u1"))[0] - 1 for n in (HULL, CORE))
-        assert cores <= np.count_nonzero(targets[MARK])
+        if not (targets[HULL][[0, -1]].any() or targets[HULL][:, [0, -1]].any()):  # a cut ship may have no mark
+            assert cores == np.count_nonzero(targets[MARK])
         rafted += cores > blobs
     assert rafted >= 3
+
+
+def test_long_ships_are_pasted_though_few_donors_are_long_and_may_run_off_the_crop(tmp_path):
+    boats = [afloat(tmp_path / f"{n}.png", [hull(64, 64, 30, 9)]) for n in range(30)]
+    donors = [*boats, afloat(tmp_path / "long.png", [hull(150, 150, 240, 40)], 300)]
+    recipe = Recipe(sampling="ships", paste_share=1, data_shares=(0, 1))
+    crops = Crops([donors, [afloat(tmp_path / "empty.png", [], 256)]], recipe)
+    long = [hulls for hulls in (crops[n][1][HULL] for n in range(30)) if hulls.sum() > 2000]
+    assert len(long) >= 5 and any(hulls[[0, -1]].any() for hulls in long)
+
+
+def test_a_share_of_the_crops_lies_along_the_few_large_ships(tmp_path):
+    boats = [hull(20 + 20 * n, 30, 12, 5) for n in range(60)]
+    sample = painted(tmp_path / "a.png", 600, 1300, [*boats, hull(650, 450, 900, 80)])
+    crops = Crops([[sample]], Recipe(sampling="ships", ship_share=1, large_share=0.5, crop_px=128))
+    decks = [deck for deck in (crops[n][1][HULL] > 0.5 for n in range(80)) if deck.sum() > 2000]
+    assert 28 < len(decks) < 52
+    assert any(not deck[:, 0].any() or not deck[:, -1].any() for deck in decks)  # a bow or a stern
 
 
 def test_a_coarser_sensor_blurs_ships_in_place_unless_they_are_too_small_for_it(tmp_path):

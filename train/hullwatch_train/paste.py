@@ -5,6 +5,7 @@ On open water, labels are mostly loose boxes. These ships teach where a small hu
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,10 +18,13 @@ from hullwatch.labels import Label, Sample, Shape
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch_train.sea import Water, texture
 
-DONOR_PX = (20, 400)  # long enough for an exact outline
-PASTED_PX = (7, 130)
+DONOR_PX = (20, 500)  # long enough for an exact outline
+PASTED_PX = (7, 280)
+LONG_PX = 60  # few donors are longer, so from here they are drawn by length
+CLEAR_SHARE = 0.7  # of the water under a ship; waves take the rest
 SLENDERNESS = 2.0
 FINEST = 3  # a ship is cut out at this many times its new size, at most
+MOST_ENLARGED = 1.3
 LEAST_CONTRAST = 18  # levels
 WAKE_SHARE = 0.55
 RAFT_SHARE = 0.3
@@ -42,6 +46,9 @@ class Fleet:
     def __init__(self, samples: Sequence[Sample], read: Callable[[Sample, Window], np.ndarray]) -> None:
         self._read = read
         self._donors = [(sample, ships) for sample in samples if (ships := _donors(sample))]
+        self._by_length = sorted(
+            ((sample, ship) for sample, ships in self._donors for ship in ships), key=lambda pair: pair[1].length
+        )
 
     def paste(self, rgb: np.ndarray, water: Water, labels: Sequence[Label], rng: np.random.Generator) -> list[Label]:
         """Draw a ship into `rgb`, or a raft of them side by side, less those that would not lie on clear water."""
@@ -53,18 +60,18 @@ class Fleet:
         rafted = length >= RAFTED_FROM_PX and rng.random() < RAFT_SHARE
         wet, pasted = water.wet.copy(), list[Label]()
         for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
-            sample, donors = self._donors[rng.integers(len(self._donors))]
-            donor = donors[rng.integers(len(donors))]
-            scale = min(length * (rng.uniform(0.45, 1.1) if pasted else 1) / donor.length, 1)
+            wanted = length * (rng.uniform(0.45, 1.1) if pasted else 1)
+            sample, donor = self._draw(wanted, rng)
+            scale = min(wanted / donor.length, MOST_ENLARGED if wanted > LONG_PX else 1)
             turn = heading - math.atan2(donor.bow[1], donor.bow[0]) + math.pi * (rafted and rng.random() < 0.3)
             linear = scale * rotation(turn)
             outline = (donor.points - donor.centre) @ linear.T + place + ahead * length * rng.normal(0, 0.08) * rafted
             if pasted:
                 outline += abeam * ((pasted[-1].points @ abeam).max() - (outline @ abeam).min() + rng.uniform(-0.4, 1))
-            window = Window.around(outline).grown(2)
+            window = Window.around(outline).grown(2).intersection(Window(0, 0, *rgb.shape[:2]))
             if (
-                window.intersection(Window(0, 0, *rgb.shape[:2])) != window
-                or wet[window.slices].mean() < 0.9
+                not window.area
+                or wet[window.slices].mean() < CLEAR_SHARE
                 or any(Window.around(label.points).overlaps(window) for label in labels)
             ):
                 break
@@ -80,6 +87,13 @@ class Fleet:
             water.wet[window.slices] *= 1 - cover[..., 0]  # so that no later wake covers it
             pasted.append(Label(outline, Shape.OUTLINE))
         return pasted
+
+    def _draw(self, length: float, rng: np.random.Generator) -> tuple[Sample, _Donor]:
+        first = bisect.bisect(self._by_length, length / MOST_ENLARGED, key=lambda pair: pair[1].length)
+        if length > LONG_PX and first < len(self._by_length):
+            return self._by_length[rng.integers(first, len(self._by_length))]
+        sample, donors = self._donors[rng.integers(len(self._donors))]
+        return sample, donors[rng.integers(len(donors))]
 
     def _cut(
         self, sample: Sample, points: np.ndarray, linear: np.ndarray, outline: np.ndarray, window: Window
@@ -129,7 +143,7 @@ def _wake(
     astern, abeam = -(x * cos + y[:, None] * sin), x * sin - y[:, None] * cos
     behind = astern.clip(0, None)
     abeam = np.abs(abeam + behind * behind * rng.normal(0, 0.002) * (rng.random() < 0.4))
-    reach = min(length * rng.uniform(0.5, 5), 120)
+    reach = min(length * rng.uniform(0.5, 5), max(length, 120))
     half_width = beam * rng.uniform(0.3, 0.75) + behind * rng.uniform(0, 0.14)
     foam = np.exp(-((abeam / half_width) ** 2).clip(0, 20)) * (astern / length * 4 - rng.uniform(0, 1.2)).clip(0, 1)
     if rng.random() < 0.55:

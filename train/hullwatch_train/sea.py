@@ -15,7 +15,8 @@ from hullwatch.labels import Label
 
 WATER_LEVELS = 24  # how far from its usual colour water may be
 WATER_SHARE = 0.7
-SHEEN_SHARE = 0.25
+SHEEN_SHARE = 0.3
+PUFF_SHARE = 0.2
 NO_SHIP = 256.0  # as a contrast, more than any
 TEXTURE_PX, TEXTURES = 512, 24
 
@@ -43,7 +44,7 @@ def find_water(rgb: np.ndarray, labels: Sequence[Label]) -> Water | None:
 
 
 def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarray:
-    """Waves, glint and whitecaps, never so strong that they would hide a labelled ship."""
+    """Waves, glint, whitecaps and puffs of cloud, never so strong that they would hide a labelled ship."""
     size, heading = len(rgb), rng.uniform(0, 2 * math.pi)
     waves = texture(size, rng, heading, rng.uniform(0.6, 2.0), rng.uniform(1, 3))
     height = min(_log_uniform(rng, 2, 36), water.faintest_ship / 6)
@@ -51,6 +52,8 @@ def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarr
     light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
     if rng.random() < 0.7:
         light += _whitecaps(size, heading, rng) * np.float32(min(rng.uniform(30, 230), water.faintest_ship))
+    if rng.random() < PUFF_SHARE:
+        light += _puffs(size, rng) * np.float32(min(_log_uniform(rng, 8, 160), water.faintest_ship / 3))
     if water.faintest_ship == NO_SHIP and rng.random() < SHEEN_SHARE:  # so that pasted ships are the darker
         sheen = np.float32(rng.uniform(0, max(210 - water.colour.max(), 0)))
         light += sheen
@@ -72,19 +75,29 @@ def texture(
 def _whitecaps(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
     """From 0 to 1: many ragged specks, a few of them large and bright, some in lines of thinner foam."""
     radius = _log_uniform(rng, 0.8, 3.6)
-    count = int(_log_uniform(rng, 4, 60) * (size / 128) ** 2 / max(radius / 1.5, 1)) + 1
+    count = int(_log_uniform(rng, 2.5, 60) * (size / 128) ** 2 / max(radius / 1.5, 1)) + 1
     caps, lines = np.zeros((2, size, size), np.uint8)
     strengths, spreads = rng.random(count) ** rng.uniform(0.7, 3), np.exp(rng.normal(0, 0.35, (count, 2)))
     for centre, strength, spread in zip(rng.integers(size, size=(count, 2)).tolist(), strengths, spreads, strict=True):
         axes = (radius * (0.4 + strength) * spread * (1.3, 0.6)).round().astype(int).tolist()
         angle = math.degrees(heading) + rng.normal(0, 25)
-        cv2.ellipse(caps, centre, axes, angle, 0, 360, (40 + 215 * strength,), -1)
+        if axes[1] > 1 and rng.random() < 0.4:  # a breaking crest is a crescent
+            cv2.ellipse(caps, centre, (axes[0] + 1, axes[1] + 1), angle, 0, 170, (40 + 215 * strength,), 2)
+        else:
+            cv2.ellipse(caps, centre, axes, angle, 0, 360, (40 + 215 * strength,), -1)
         cv2.ellipse(lines, centre, (int(axes[0] * rng.uniform(1, 6)), axes[1]), angle, 0, 200, (255 * strength,))
     foam = cv2.GaussianBlur(caps.astype(np.float32) / 255, (0, 0), rng.uniform(0.5, 1.1))
     trails = cv2.blur(foam, (9, 9)) + cv2.blur(lines, (3, 3)) * np.float32(max(rng.uniform(-0.4, 1), 0) / 255)
     ragged = texture(size, rng, heading, rng.uniform(0.7, 1.6))
     foam *= np.float32(rng.uniform(1, 1.5)) + np.float32(rng.uniform(0.1, 0.6)) * ragged
     return (foam + trails * np.float32(rng.uniform(0, 1.5)) * ragged.clip(0, None)).clip(0, 1)
+
+
+def _puffs(size: int, rng: np.random.Generator) -> np.ndarray:
+    """From 0 to 1: scattered clouds of about a ship's size, with soft edges."""
+    cloud = texture(size, rng, rng.uniform(0, math.pi), _log_uniform(rng, 4, 20), rng.uniform(1, 2))
+    cloud += np.float32(rng.uniform(0.05, 0.25)) * texture(size, rng, 0, 2.5)
+    return cv2.GaussianBlur((cloud - np.float32(rng.uniform(0.9, 2))).clip(0, 1), (0, 0), rng.uniform(0.8, 2.5))
 
 
 @functools.cache
