@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from hullwatch.backends.base import INPUT, OUTPUT
+from hullwatch.backends.base import INPUT, LOGIT_STEP, LOGITS, OUTPUT
 from hullwatch_export.graph import Draft, Index, attribute
 from hullwatch_export.ranges import METHODS, Range
 
@@ -22,7 +22,6 @@ UNSATURATED_LEVELS = 64
 CENTRED = "input/Sub"  # the pixels less their mean
 PIXEL_SCALE = 1 / 64  # any power of two but 1, whose DQ node OpenVINO drops, and then runs the first layer in float
 FEWEST_STEPS = 5  # that a tensor's mean magnitude should span
-SURE_LOGIT = 6.3  # beyond it, a map holds 1 or 255
 _KEEP_SCALE = ("MaxPool", "Resize")  # their outputs stay within their inputs' range
 _GLUE = {"cpu": (*_KEEP_SCALE, "Add", "Concat", "Mul", "Sigmoid"), "tensorrt": (*_KEEP_SCALE, "Add", "Concat")}
 
@@ -67,7 +66,7 @@ class _Writer:
         logits = self.old.tail()[0].input[0]
         shuffle = self.old.writer[logits] if self.old.writer[logits].op_type == "DepthToSpace" else None
         logits = shuffle.input[0] if shuffle else logits
-        rounded = self._pair(logits, "maps/logits", np.array(SURE_LOGIT / 127, np.float32), np.array(128, np.uint8))
+        rounded = self._pair(logits, LOGITS, np.array(LOGIT_STEP, np.float32), np.array(128, np.uint8))
         numbers = [self.new.constant("maps/scale", 1 / 254, np.float32), self.new.constant("maps/zero", 1, np.uint8)]
         probability = self.new.add("Sigmoid", [rounded], "maps/Sigmoid")
         levels = self.new.add("QuantizeLinear", [probability, *numbers], "maps/Q" if shuffle else OUTPUT)

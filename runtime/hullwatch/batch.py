@@ -7,12 +7,13 @@ import json
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hullwatch.backends.openvino import import_openvino
 from hullwatch.detector import Progress
-from hullwatch.errors import OutputError
+from hullwatch.errors import OutputError, UnavailableError
 from hullwatch.outputs import open_output
 from hullwatch.pipeline import Stopwatch
 from hullwatch.results import Failure
@@ -91,6 +92,9 @@ def run_batch(
 
 def _importing_ahead(paths: Sequence[Path], settings: Settings) -> ThreadPoolExecutor:
     """Import the readers on another core while the model loads. A failure shows again where a module is needed."""
+    if settings.backend in ("auto", "openvino"):  # two imports would only take turns at the GIL, which loading frees
+        with suppress(UnavailableError):
+            import_openvino()
     need_gdal = any(path.suffix.lower() not in PLAIN_SUFFIXES and not is_video(path) for path in paths)
     pool = ThreadPoolExecutor(1, "hullwatch-imports")
     if not settings.files:  # their readers import the same packages, which two threads at once can leave half made

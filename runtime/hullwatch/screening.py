@@ -18,6 +18,7 @@ from hullwatch.tiles import Tile
 
 WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels
 LAG, TRIAL, PROBE_EVERY = 10, 4, 7  # in tiles. The lag is the most that the pipeline queues on a CPU
+CROWD = 8  # ships in a tile
 Run = Callable[[np.ndarray], np.ndarray]  # the model's maps for an image
 
 
@@ -27,7 +28,7 @@ class Part(NamedTuple):
 
 
 class Payoff:
-    """Rests the screen in a part of a scene where it has lately spared too little, as in a harbour.
+    """Rests the screen among crowds of ships, and where it has lately spared too little, as over a town.
 
     It goes by tiles far enough back to be finished whatever the threads' timing, so a rerun gives the same result.
     """
@@ -35,12 +36,15 @@ class Payoff:
     def __init__(self) -> None:
         self._screened: list[int] = []  # the numbers of the tiles that were
         self._spared: list[bool] = []
+        self._crowded: list[bool] = []
         self._asked = 0
 
     def worth_screening(self) -> bool:
         """For the next tile."""
         number, self._asked = self._asked, self._asked + 1
-        before = min(number - LAG, len(self._spared))
+        before = max(min(number - LAG, len(self._spared)), 0)
+        if before and all(self._crowded[max(before - TRIAL, 0) : before]):
+            return False
         finished = [tile for tile in self._screened[-(LAG + TRIAL) :] if tile < before][-TRIAL:]
         resting = len(finished) == TRIAL and 2 * sum(self._spared[tile] for tile in finished) <= TRIAL
         if resting and number % PROBE_EVERY:
@@ -48,9 +52,10 @@ class Payoff:
         self._screened.append(number)
         return True
 
-    def record(self, spared: bool) -> None:
+    def record(self, spared: bool, ships: int) -> None:
         """For each tile in turn, once it is done."""
         self._spared.append(spared)
+        self._crowded.append(ships >= CROWD and not spared)
 
 
 def examine_passed(

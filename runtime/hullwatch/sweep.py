@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,7 @@ from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.scenes.times import utc_text
 from hullwatch.screening import Part, Payoff
+from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch.ships.measure import measure
 from hullwatch.ships.split import HULL, Hull
 from hullwatch.ships.stitch import Stitcher, TileShips
@@ -136,7 +138,7 @@ class Sweep:
 
     def add(self, tile: Tile, found: TileShips) -> None:
         self._pixels.update(examined=-found.screened_px, screened=found.screened_px)
-        self.payoff.record(found.screened_px > 0)
+        self.payoff.record(found.screened_px > 0, len(found.hulls))
         self.stitcher.add(tile.kept, found)
 
     def close(self) -> None:
@@ -165,7 +167,7 @@ class Sweep:
             hulls = [h._replace(outline=np.minimum(h.outline / zoom, (scene.width, scene.height))) for h in hulls]
         beam_px = MAX_BEAM_PX if gsd_m is None else MAX_BEAM_M / gsd_m + BLUR_PX
         length_px = math.inf if gsd_m is None else MAX_LENGTH_M / gsd_m
-        ships = [hull for hull in hulls if _could_be_ship(hull.outline, beam_px, length_px, scene.window.area)]
+        ships = _ship_sized(hulls, beam_px, length_px, MAX_SCENE_SHARE * scene.window.area)
         self._oversize += len(hulls) - len(ships)
         self._hulls += ships
         if self._brief.locate and ships:
@@ -211,7 +213,9 @@ def _first_data(scene: Scene) -> tuple[int, int]:
     return 0, 0
 
 
-def _could_be_ship(outline: np.ndarray, max_beam_px: float, max_length_px: float, scene_px: int) -> bool:
-    points = outline.astype(np.float32)
-    beam, length = sorted(cv2.minAreaRect(points)[1])
-    return beam <= max_beam_px and length <= max_length_px and cv2.contourArea(points) <= MAX_SCENE_SHARE * scene_px
+def _ship_sized(hulls: list[Hull], max_beam_px: float, max_length_px: float, max_area_px: float) -> list[Hull]:
+    if not hulls:
+        return []
+    keels = fit_keels(Rings.of([hull.outline for hull in hulls]))
+    fits = (keels.width <= max_beam_px) & (keels.length <= max_length_px) & (abs(keels.signed_area) <= max_area_px)
+    return list(itertools.compress(hulls, fits))

@@ -15,6 +15,7 @@ from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
 from hullwatch.patches import CELL_PX, HALO_PX, PATCH_PX, plan_patches
+from hullwatch.screening import LAG
 from replay import Replay, draw, hull, save
 
 
@@ -110,6 +111,13 @@ def test_the_screen_rests_over_a_harbour_and_returns_at_sea_alike_on_any_number_
         seen.add((screening.detect(rgb).scene.screened, len(screening.screen.seen)))
     ((screened, calls),) = seen
     assert 0.25 < screened < 0.5 and calls < 110
+
+
+def test_the_screen_is_not_even_tried_among_crowds_of_ships():
+    rgb = draw(128, 128 * 100, [hull(8 + 16 * n, y, 8, 4) for n in range(800) for y in (40, 80)])
+    rgb[..., 2] = 255
+    screening = detector(BlueScreen(), 128)
+    assert len(screening.detect(rgb)) == 1600 and len(screening.screen.seen) == LAG + 1
 
 
 def test_a_screen_that_gives_nan_fails_the_scene():

@@ -15,9 +15,10 @@ from collections import Counter
 from types import ModuleType
 from typing import Any
 
+import cv2
 import numpy as np
 
-from hullwatch.backends.base import Backend, BackendOptions, cpu_plan
+from hullwatch.backends.base import LOGIT_STEP, LOGITS, Backend, BackendOptions, cpu_plan
 from hullwatch.bundle import Bundle
 from hullwatch.cache import CachedBytes
 from hullwatch.errors import InferenceError, UnavailableError
@@ -26,11 +27,14 @@ from hullwatch.patches import PATCH_PX
 log = logging.getLogger(__name__)
 
 CONVERTER = "openvino.tools.ovc"
+CACHE_FORMAT = 1  # of what `_without_shuffle` leaves
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 60e6  # of one size of tile; by then, going without has cost about as much as compiling
 LOAD_SIZE_AFTER_PX = 8e6  # where the cache has it compiled
 LARGEST_PX, TILE = (PATCH_PX**2, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
 SHUFFLE = 4
+SERIAL_LUT_PX = 250_000  # for more, OpenCV wakes its threads, which then spin on the network's cores
+_LEVEL_OF_LOGIT = (1.5 + 254 / (1 + np.exp((128 - np.arange(256)) * LOGIT_STEP))).astype(np.uint8)
 
 
 def import_openvino() -> ModuleType:
@@ -84,27 +88,34 @@ class OpenVINOBackend(Backend):
 
     def _network_for(self, size: tuple[int, ...]) -> _Network:
         kind = bisect.bisect_left(LARGEST_PX, size[0] * size[1])
-        if (fixed := self._fixed.get(kind)) and fixed.size == size:
-            return fixed
+        free_size = self._first.size is None and not self._fixed_at(size, kind)
         # The first network takes as long over its first large tile as a cached one does to load, so streams wait
-        # for that. Without one, they go on while another compiles.
-        wait = kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
-        if self._first.size is None and self._compiling.acquire(blocking=wait):
+        # for that. Otherwise they go on while one of them compiles.
+        if free_size and self._compiling.acquire(blocking=self._loads_at_once(size, kind)):
             try:
-                if (fixed := self._fixed.get(kind)) and fixed.size == size:
-                    return fixed
-                self._pixels[size] += size[0] * size[1]
-                first = wait and kind not in self._fixed
-                if first or self._is_worth_fixing(size, kind):
-                    self._pixels.clear()
-                    self._fixed.pop(kind, None)  # so that two large networks are never held at once
-                    self._fixed[kind] = fixed = self._compile(size)
-                    if kind == TILE and not first:
-                        self._first.release_memory()
-                    return fixed
+                self._fix_if_due(size, kind)
             finally:
                 self._compiling.release()
-        return self._first
+        return self._fixed_at(size, kind) or self._first
+
+    def _fixed_at(self, size: tuple[int, ...], kind: int) -> _Network | None:
+        fixed = self._fixed.get(kind)
+        return fixed if fixed and fixed.size == size else None
+
+    def _loads_at_once(self, size: tuple[int, ...], kind: int) -> bool:
+        return kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
+
+    def _fix_if_due(self, size: tuple[int, ...], kind: int) -> None:
+        if self._fixed_at(size, kind):  # by another stream, while this one waited
+            return
+        self._pixels[size] += size[0] * size[1]
+        at_once = self._loads_at_once(size, kind)
+        if at_once or self._is_worth_fixing(size, kind):
+            self._pixels.clear()
+            self._fixed.pop(kind, None)  # so that two large networks are never held at once
+            self._fixed[kind] = self._compile(size)
+            if kind == TILE and not at_once:
+                self._first.release_memory()
 
     def _is_worth_fixing(self, size: tuple[int, ...], kind: int) -> bool:
         seen = self._pixels[size]
@@ -139,13 +150,14 @@ class OpenVINOBackend(Backend):
             raise InferenceError(f"OpenVINO cannot load {self._path}: {error}") from error
 
     def _cached(self, size: tuple[int, ...] | None) -> CachedBytes:
-        return CachedBytes("openvino", self._identity, size)
+        return CachedBytes("openvino", CACHE_FORMAT, self._identity, size)
 
 
 class _Network:
     def __init__(self, compiled: Any, streams: int, size: tuple[int, ...] | None) -> None:
         self.compiled, self._streams, self.size = compiled, streams, size
         self._shuffles = size is not None and tuple(compiled.output().shape)[1:3] == tuple(n // SHUFFLE for n in size)
+        self._gives_logits = LOGITS in compiled.output().names
         self._idle: queue.SimpleQueue = queue.SimpleQueue()
         for _ in range(streams):
             self._idle.put(compiled.create_infer_request())
@@ -171,7 +183,10 @@ class _Network:
                 return output.copy()
             _, rows, cols, _ = output.shape
             words = output.view(np.uint32).reshape(rows, cols, -1, SHUFFLE).transpose(2, 0, 3, 1).copy()
-            return words.view(np.uint8).reshape(1, -1, rows * SHUFFLE, cols * SHUFFLE)
+            maps = words.view(np.uint8).reshape(-1, cols * SHUFFLE)
+            for rows_at_once in np.array_split(maps, maps.size // SERIAL_LUT_PX + 1) if self._gives_logits else ():
+                cv2.LUT(rows_at_once, _LEVEL_OF_LOGIT, rows_at_once)
+            return maps.reshape(1, -1, rows * SHUFFLE, cols * SHUFFLE)
         finally:
             self._idle.put(request)
 
@@ -180,6 +195,7 @@ def _without_shuffle(model: Any) -> Any:
     """The model cut before its last 4x pixel shuffle, if it has one, with channels last.
 
     OpenVINO shuffles a byte at a time. Four neighbours stay together, so the copy out of its buffer can move words.
+    An INT8 graph is cut before its sigmoid too, as a table does that in half the time.
     """
     openvino = import_openvino()
     last = model.get_result().input_value(0).get_node()
@@ -190,5 +206,8 @@ def _without_shuffle(model: Any) -> Any:
         "mode": "depth_first",
     }:
         return model
-    levels = openvino.opset13.convert(last.input_value(0), np.uint8)
-    return openvino.Model([openvino.opset13.transpose(levels, [0, 2, 3, 1])], model.get_parameters())
+    logits = next((node for node in model.get_ops() if node.get_friendly_name() == f"{LOGITS}/Q"), None)
+    cells = openvino.opset13.transpose(openvino.opset13.convert(logits or last.input_value(0), np.uint8), [0, 2, 3, 1])
+    if logits:
+        cells.output(0).tensor.set_names({LOGITS})
+    return openvino.Model([cells], model.get_parameters())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,13 +63,14 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) ->
     columns["axis_deg"] = ((np.degrees(np.arctan2(*on_ground.direction.T)) % 180).round(1) % 180).tolist()
     columns["score"] = [round(hull.score, 4) for hull in hulls]
     columns["outline_px"] = rings.polygons()
+    # The letter keeps a spreadsheet from reading an id such as 12e345 as a number.
+    columns["id"] = [
+        "s"
+        + hashlib.blake2b(f"{scene.source!a} {scene.video_frame} {x} {y} {length}".encode(), digest_size=6).hexdigest()
+        for x, y, length in zip(columns["x_px"], columns["y_px"], columns["length_px"], strict=True)
+    ]
     shared = {name: getattr(scene, name) for name in ("source", "time", "frame", "video_frame", "video_s")}
-    for values in zip(*columns.values(), strict=True):
-        fields = dict(zip(columns, values, strict=True))
-        name = f"{scene.source!a} {scene.video_frame} {fields['x_px']} {fields['y_px']} {fields['length_px']}"
-        digest = hashlib.blake2b(name.encode(), digest_size=6).hexdigest()
-        # The letter keeps a spreadsheet from reading an id such as 12e345 as a number.
-        yield Ship(id=f"s{digest}", **shared, **fields)
+    return map(Ship, *(columns.get(f.name, repeat(shared.get(f.name, f.default))) for f in fields(Ship)))
 
 
 def _valid(rings: Rings) -> Rings:
