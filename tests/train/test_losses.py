@@ -210,3 +210,12 @@ def test_a_recipes_words_may_be_in_any_case_but_it_may_not_be_empty(tmp_path):
     path.write_text("# to do")
     with pytest.raises(InputError, match="sets no value"):
         load_recipe(str(path))
+
+
+def test_a_recipe_file_may_build_on_a_bundled_one(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('base = "edge"\nbatch = 5')
+    assert load_recipe(str(path)) == load_recipe("edge").replace({"batch": 5})
+    path.write_text(f"base = {str(path)!r}")
+    with pytest.raises(InputError, match="base must be one of edge"):
+        load_recipe(str(path))

@@ -47,7 +47,8 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         # Between "each image alike" and "each ship alike", in a way that does not depend on how scenes were cut.
         self._by_ships = _cumulative([t * (s / t) ** 0.5 for s, t in zip(ships, tiles, strict=True)], shares)
         self._by_area = _cumulative([t * (1.0 + 2 * (s == 0)) for s, t in zip(ships, tiles, strict=True)], shares)
-        self._large = [(s, ship.points) for s in self.samples for ship in s.labels if area(ship.points) >= LARGE_PX]
+        candidates = self.samples if recipe.large_share else ()
+        self._large = [(s, ship.points) for s in candidates for ship in s.labels if area(ship.points) >= LARGE_PX]
         self._by_hull_area = np.cumsum([area(points) for _, points in self._large])
         self._pass = np.repeat(np.arange(len(self.samples)), np.concatenate(tiles))
         self._order = (-1, self._pass)
@@ -80,8 +81,7 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
 
     def _pane(self, index: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         recipe = self.recipe
-        large = size == recipe.crop_px and self._large and recipe.large_share and rng.random() < recipe.large_share
-        sample, focus = self._along_large_ship(rng) if large else self._choose(index, rng)
+        sample, focus = self._choose(index, size, rng)
         matrix = self._placement(sample, focus, size, rng)
         taught = self._outlined.get(sample, sample.labels)
         labels = [
@@ -117,13 +117,15 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             return 1
         return max(round(sample.height * sample.width / self.recipe.crop_px**2), 1)
 
-    def _choose(self, index: int, rng: np.random.Generator) -> tuple[Sample, np.ndarray | None]:
+    def _choose(self, index: int, size: int, rng: np.random.Generator) -> tuple[Sample, np.ndarray | None]:
         """An image, and the points of the thing in it that the crop is built around."""
         if self.recipe.sampling != "ships":
             lap, place = divmod(index, len(self._pass))
             if self._order[0] != lap:
                 self._order = (lap, np.random.default_rng([self.recipe.seed, 1, lap]).permutation(self._pass))
             return self.samples[self._order[1][place]], None
+        if self._large and size == self.recipe.crop_px and rng.random() < self.recipe.large_share:
+            return self._along_large_ship(rng)
         if len(self.mined.hard) and rng.random() < self.recipe.hard_share:
             place = self.mined.hard[rng.integers(len(self.mined.hard))]
             return self.samples[int(place[0])], place[1:].reshape(2, 2)

@@ -108,7 +108,9 @@ def load_recipe(name_or_path: str) -> Recipe:
     try:
         if not (values := tomllib.loads(path.read_text(encoding="utf-8-sig"))):
             raise InputError("it sets no value")
-        return Recipe().replace(values)
+        if (base := values.pop("base", None)) not in (None, *bundled):
+            raise InputError(f"base must be one of {', '.join(bundled)}, not {base!r}")
+        return (load_recipe(base) if base else Recipe()).replace(values)
     except (OSError, ValueError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
