@@ -80,8 +80,14 @@ def test_a_speck_of_core_on_a_long_deck_is_no_second_ship(side_px, core):
     assert shapely.Polygon(ship.outline).area == pytest.approx(240 * 40, abs=2)
 
 
-def test_a_sure_hull_with_no_core_is_kept():
-    assert len(replaying().detect(draw(100, 100, [hull(50, 50, 30, 10)], cores=False))) == 1
+@pytest.mark.parametrize("core", [0, 0.2, 0.45])
+def test_a_sure_hull_is_kept_however_faint_its_core(core):
+    rgb = (draw(100, 100, [hull(50, 50, 30, 10)]) * (1, core, 0)).astype(np.uint8)
+    assert len(replaying().detect(rgb)) == 1
+
+
+def test_rafted_boats_four_pixels_wide_come_apart():
+    assert len(replaying().detect(draw(100, 100, [hull(40 + 4 * n, 50, 14, 4, 0) for n in range(4)]))) == 4
 
 
 def test_a_ship_inside_a_ring_is_found():

@@ -142,6 +142,12 @@ def test_a_share_of_the_crops_lies_along_the_few_large_ships(tmp_path):
     assert any(not deck[:, 0].any() or not deck[:, -1].any() for deck in decks)  # a bow or a stern
 
 
+def test_no_large_ship_is_taken_from_a_folder_with_no_share(tmp_path):
+    folders = [[afloat(tmp_path / "a.png", [hull(64, 64, 100, 30)])], [afloat(tmp_path / "b.png", [])]]
+    crops = Crops(folders, Recipe(sampling="ships", large_share=1, crop_px=128, data_shares=(0, 1)))
+    assert not any(crops[n][1][HULL].any() for n in range(5))
+
+
 def test_a_coarser_sensor_blurs_ships_in_place_unless_they_are_too_small_for_it(tmp_path):
     def blur(length):
         sample = painted(tmp_path / f"{length}.png", 128, 128, [hull(60, 50, length, 4)])

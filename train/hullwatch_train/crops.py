@@ -47,9 +47,9 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         # Between "each image alike" and "each ship alike", in a way that does not depend on how scenes were cut.
         self._by_ships = _cumulative([t * (s / t) ** 0.5 for s, t in zip(ships, tiles, strict=True)], shares)
         self._by_area = _cumulative([t * (1.0 + 2 * (s == 0)) for s, t in zip(ships, tiles, strict=True)], shares)
-        candidates = self.samples if recipe.large_share else ()
-        self._large = [(s, ship.points) for s in candidates for ship in s.labels if area(ship.points) >= LARGE_PX]
-        self._by_hull_area = np.cumsum([area(points) for _, points in self._large])
+        self._ships = [(s, ship.points) for s in self.samples for ship in s.labels]
+        self._by_large_area = _cumulative(list(map(_large_areas, sources)), shares)
+        self._large_share = recipe.large_share if self._by_large_area.any() else 0
         self._pass = np.repeat(np.arange(len(self.samples)), np.concatenate(tiles))
         self._order = (-1, self._pass)
         self._circles: dict[Sample, np.ndarray] = {}
@@ -124,19 +124,19 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
             if self._order[0] != lap:
                 self._order = (lap, np.random.default_rng([self.recipe.seed, 1, lap]).permutation(self._pass))
             return self.samples[self._order[1][place]], None
-        if self._large and size == self.recipe.crop_px and rng.random() < self.recipe.large_share:
+        if self._large_share and size == self.recipe.crop_px and rng.random() < self._large_share:
             return self._along_large_ship(rng)
         if len(self.mined.hard) and rng.random() < self.recipe.hard_share:
             place = self.mined.hard[rng.integers(len(self.mined.hard))]
             return self.samples[int(place[0])], place[1:].reshape(2, 2)
         if rng.random() >= self.recipe.ship_share or not self._by_ships[-1]:
-            return self.samples[_draw(self._by_area, rng)], None
-        sample = self.samples[_draw(self._by_ships, rng)]
+            return self.samples[_pick(self._by_area, rng)], None
+        sample = self.samples[_pick(self._by_ships, rng)]
         return sample, sample.labels[rng.integers(len(sample.labels))].points
 
     def _along_large_ship(self, rng: np.random.Generator) -> tuple[Sample, np.ndarray]:
         """Few ships are large, and one crop holds only a part of one. The points are moved to centre on that part."""
-        sample, points = self._large[_draw(self._by_hull_area, rng)]
+        sample, points = self._ships[_pick(self._by_large_area, rng)]
         return sample, points + rng.random() * (rng.choice(points) - points.mean(axis=0))
 
     def _placement(self, sample: Sample, focus: np.ndarray | None, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -184,6 +184,12 @@ def _coarseness(labels: Sequence[Label], rng: np.random.Generator) -> float:
     return min(rng.uniform(1.3, MAX_ZOOM + 1), most, MAX_ZOOM)
 
 
+def _large_areas(samples: Sequence[Sample]) -> np.ndarray:
+    """Of each ship in turn, and 0 unless it is large."""
+    areas = np.array([area(ship.points) for sample in samples for ship in sample.labels])
+    return areas * (areas >= LARGE_PX)
+
+
 def _shifted(sample: Sample, by_px: float) -> Sample:
     if not by_px:
         return sample
@@ -194,5 +200,5 @@ def _cumulative(weights: Sequence[np.ndarray], shares: Sequence[float]) -> np.nd
     return np.concatenate([w * share / (w.sum() or 1) for w, share in zip(weights, shares, strict=True)]).cumsum()
 
 
-def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
+def _pick(cumulative: np.ndarray, rng: np.random.Generator) -> int:
     return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], "right"))

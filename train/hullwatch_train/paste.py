@@ -20,8 +20,8 @@ from hullwatch_train.sea import Water, texture
 
 DONOR_PX = (20, 500)  # long enough for an exact outline
 PASTED_PX = (7, 280)
-LONG_PX = 60  # few donors are longer, so from here they are drawn by length
-CLEAR_SHARE = 0.7  # of the water under a ship; waves take the rest
+LONG_PX = 60  # few donors are longer, so from here they are picked by length
+CLEAR_SHARE = 0.7  # of a ship's window must be plain water; waves take the rest
 SLENDERNESS = 2.0
 FINEST = 3  # a ship is cut out at this many times its new size, at most
 MOST_ENLARGED = 1.3
@@ -41,7 +41,7 @@ class _Donor(NamedTuple):
 
 
 class Fleet:
-    """The ships that can be pasted: whole, slender and outlined. Each image's are drawn equally often."""
+    """The ships that can be pasted: whole, slender and outlined. Each image's short ones are picked equally often."""
 
     def __init__(self, samples: Sequence[Sample], read: Callable[[Sample, Window], np.ndarray]) -> None:
         self._read = read
@@ -61,7 +61,7 @@ class Fleet:
         wet, pasted = water.wet.copy(), list[Label]()
         for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
             wanted = length * (rng.uniform(0.45, 1.1) if pasted else 1)
-            sample, donor = self._draw(wanted, rng)
+            sample, donor = self._pick(wanted, rng)
             scale = min(wanted / donor.length, MOST_ENLARGED if wanted > LONG_PX else 1)
             turn = heading - math.atan2(donor.bow[1], donor.bow[0]) + math.pi * (rafted and rng.random() < 0.3)
             linear = scale * rotation(turn)
@@ -88,7 +88,7 @@ class Fleet:
             pasted.append(Label(outline, Shape.OUTLINE))
         return pasted
 
-    def _draw(self, length: float, rng: np.random.Generator) -> tuple[Sample, _Donor]:
+    def _pick(self, length: float, rng: np.random.Generator) -> tuple[Sample, _Donor]:
         first = bisect.bisect(self._by_length, length / MOST_ENLARGED, key=lambda pair: pair[1].length)
         if length > LONG_PX and first < len(self._by_length):
             return self._by_length[rng.integers(first, len(self._by_length))]

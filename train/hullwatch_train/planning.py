@@ -56,6 +56,9 @@ def plan_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
             f"{request.init} is {start.name} with {start.maps} map(s), and cannot start {model} with the "
             f"{recipe.maps} of the {recipe.loss} loss; leave out --model and --recipe"
         )
+    if request.encoder and find_preset(model).encoder_weights is None:
+        takers = " or ".join(name for name, preset in PRESETS.items() if preset.encoder_weights)
+        raise InputError(f"{model} has no pretrained encoder; --encoder is for --model {takers}")
     teacher = None if request.teacher is None else load_bundle(request.teacher)
     if teacher and teacher.maps != recipe.maps:
         raise InputError(

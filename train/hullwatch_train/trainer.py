@@ -169,9 +169,8 @@ class Trainer:
             self.model.network.load_state_dict(start.network.state_dict())
             if self.model.screen and start.screen:
                 self.model.screen.load_state_dict(start.screen.state_dict())
-        elif not self._load_encoder():  # a random stem must not be frozen
-            pretrained = self.recipe.pretrained and self.model.preset.encoder_weights is None
-            self.recipe = dataclasses.replace(self.recipe, pretrained=pretrained, freeze_stem=False)
+        elif not self._load_encoder():  # a random encoder has nothing to be gentle with
+            self.recipe = dataclasses.replace(self.recipe, pretrained=False, freeze_stem=False, encoder_rate_share=1.0)
             self.plan = dataclasses.replace(self.plan, recipe=self.recipe)
 
     def _load_teacher(self, address: str) -> Segmenter:

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from hullwatch.atomic import atomic_path
-from hullwatch.bundle import WEIGHTS, Bundle, Thresholds, Tiling, sha256
+from hullwatch.bundle import DEFAULT_MODEL, WEIGHTS, Bundle, Thresholds, Tiling, sha256
 from hullwatch.errors import InputError, UnavailableError
 from hullwatch_train.models import Preset, Segmenter, build_model
 
@@ -78,8 +78,8 @@ def load_pretrained_encoder(model: Segmenter, folder: Path | None = None) -> Non
             path = Path(cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors"))
         except Exception as error:  # the hub's errors and its HTTP library's share no base class
             raise UnavailableError(
-                f"cannot download {repository} ({type(error).__name__}); start from the shipped model with "
-                f"--init {model.name}, or give a copy with --encoder FOLDER"
+                f"cannot download {repository} ({type(error).__name__}); give a copy with --encoder FOLDER, or start "
+                f"from the shipped model with --init {DEFAULT_MODEL} and no --model"
             ) from error
     else:
         path = folder / "model.safetensors" if folder.is_dir() else folder

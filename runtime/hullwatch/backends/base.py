@@ -15,7 +15,8 @@ from hullwatch.errors import InputError
 
 BackendT = TypeVar("BackendT", bound="Backend")
 INPUT, OUTPUT = "tiles", "maps"
-LOGITS, LOGIT_STEP = "maps/logits", 6.3 / 127  # as a CPU's INT8 graph holds them; beyond 6.3, a map is 1 or 255
+# How a CPU's INT8 graph holds its logits, which is part of the bundle format. Beyond 6.3, a map is 1 or 255.
+LOGITS, LOGIT_STEP = "maps/logits", 6.3 / 127
 THREADS_VARIABLE = "HULLWATCH_THREADS"
 MAX_CPU_STREAMS = 4  # each holds a tile's activations, so memory would otherwise grow with the cores
 

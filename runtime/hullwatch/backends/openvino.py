@@ -184,8 +184,9 @@ class _Network:
             _, rows, cols, _ = output.shape
             words = output.view(np.uint32).reshape(rows, cols, -1, SHUFFLE).transpose(2, 0, 3, 1).copy()
             maps = words.view(np.uint8).reshape(-1, cols * SHUFFLE)
-            for rows_at_once in np.array_split(maps, maps.size // SERIAL_LUT_PX + 1) if self._gives_logits else ():
-                cv2.LUT(rows_at_once, _LEVEL_OF_LOGIT, rows_at_once)
+            if self._gives_logits:
+                for part in np.array_split(maps, maps.size // SERIAL_LUT_PX + 1):
+                    cv2.LUT(part, _LEVEL_OF_LOGIT, part)
             return maps.reshape(1, -1, rows * SHUFFLE, cols * SHUFFLE)
         finally:
             self._idle.put(request)
@@ -207,7 +208,8 @@ def _without_shuffle(model: Any) -> Any:
     }:
         return model
     logits = next((node for node in model.get_ops() if node.get_friendly_name() == f"{LOGITS}/Q"), None)
-    cells = openvino.opset13.transpose(openvino.opset13.convert(logits or last.input_value(0), np.uint8), [0, 2, 3, 1])
-    if logits:
+    end = last.input_value(0) if logits is None else logits
+    cells = openvino.opset13.transpose(openvino.opset13.convert(end, np.uint8), [0, 2, 3, 1])
+    if logits is not None:
         cells.output(0).tensor.set_names({LOGITS})
     return openvino.Model([cells], model.get_parameters())

@@ -63,14 +63,15 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) ->
     columns["axis_deg"] = ((np.degrees(np.arctan2(*on_ground.direction.T)) % 180).round(1) % 180).tolist()
     columns["score"] = [round(hull.score, 4) for hull in hulls]
     columns["outline_px"] = rings.polygons()
-    # The letter keeps a spreadsheet from reading an id such as 12e345 as a number.
-    columns["id"] = [
-        "s"
-        + hashlib.blake2b(f"{scene.source!a} {scene.video_frame} {x} {y} {length}".encode(), digest_size=6).hexdigest()
-        for x, y, length in zip(columns["x_px"], columns["y_px"], columns["length_px"], strict=True)
-    ]
+    columns["id"] = map(_ship_id, repeat(scene), columns["x_px"], columns["y_px"], columns["length_px"])
     shared = {name: getattr(scene, name) for name in ("source", "time", "frame", "video_frame", "video_s")}
     return map(Ship, *(columns.get(f.name, repeat(shared.get(f.name, f.default))) for f in fields(Ship)))
+
+
+def _ship_id(scene: SceneRecord, x_px: float, y_px: float, length_px: float) -> str:
+    """The letter keeps a spreadsheet from reading an id such as 12e345 as a number."""
+    name = f"{scene.source!a} {scene.video_frame} {x_px} {y_px} {length_px}"
+    return "s" + hashlib.blake2b(name.encode(), digest_size=6).hexdigest()
 
 
 def _valid(rings: Rings) -> Rings:

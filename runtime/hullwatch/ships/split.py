@@ -20,6 +20,7 @@ HULL, CORE = 0, -1  # a model with one map stands in for its own core, so its bl
 SURE_HULL = 0.9
 FAINT_CORE, CORE_RISE = 0.3, 0.2  # a share of the core threshold, and a probability
 SIMPLIFY_PX = 0.45  # with more, a straight side would lean to its bevelled corner
+_SMOOTHING = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32) / 16
 Evidence = tuple[float, float, float]  # the hull's mean, the core's peak, and the log of the area in pixels
 
 
@@ -79,12 +80,12 @@ def split_blob(blob: Blob, thresholds: Thresholds) -> Iterator[Hull]:
 def score(evidence: Evidence, thresholds: Thresholds) -> float:
     """A logistic function of the evidence, fitted after training."""
     hull_mean, core_peak, log_area = evidence
-    if hull_mean >= SURE_HULL and core_peak < FAINT_CORE * thresholds.core:
-        return hull_mean  # too few sure hulls lack a core for a fit to have learnt about them
+    least = hull_mean if hull_mean >= SURE_HULL else 0  # too few sure hulls lack a core for a fit to learn about them
     if not thresholds.score_weights:
-        return hull_mean * core_peak
+        return max(hull_mean * core_peak, least)
     bias, by_hull, by_core, by_area = thresholds.score_weights
-    return 0.5 + 0.5 * math.tanh((bias + by_hull * hull_mean + by_core * core_peak + by_area * log_area) / 2)
+    logit = bias + by_hull * hull_mean + by_core * core_peak + by_area * log_area
+    return max(0.5 + 0.5 * math.tanh(logit / 2), least)
 
 
 def _peak(levels: np.ndarray) -> float:
@@ -109,9 +110,9 @@ def _find_cores(core: np.ndarray, thresholds: Thresholds) -> np.ndarray | None:
     Strong cores are cut high, so that rafted ships come apart, and faint ones low. Each must rise well above its
     cut: a speck on a long deck is no ship of its own.
     """
-    smooth = cv2.blur(core, (3, 3))
+    smooth = cv2.filter2D(core, -1, _SMOOTHING)  # GaussianBlur would wake OpenCV's threads
     cuts = (thresholds.core, FAINT_CORE * thresholds.core)
-    summits = [_at_least(smooth, level(cut + CORE_RISE)) for cut in cuts]
+    summits = [_at_least(smooth, level(min(cut + CORE_RISE, 1))) for cut in cuts]
     if all(_label(mask)[0] <= 2 for mask in summits):  # the count includes the background
         return None
     cores = np.zeros_like(core)

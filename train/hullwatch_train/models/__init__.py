@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from hullwatch.errors import InputError
-from hullwatch_train.models import baselines, edge, mvsegnet, resnet_teacher, separable_unet
+from hullwatch_train.models import baselines, edge, mobilenet, mvsegnet, resnet_teacher, separable_unet
 from hullwatch_train.models.segmenter import Preset, Segmenter
 
 __all__ = ["PRESETS", "Preset", "Segmenter", "build_model", "find_preset"]
@@ -23,12 +23,15 @@ def _mvsegnet(layout: mvsegnet.Layout, summary: str) -> Preset:
 
 PRESETS: dict[str, Preset] = {
     "separable-unet-edge": Preset(
-        edge.EdgeUNet,
-        "the default: MobileNetV4-conv-small encoder, no layer at full resolution",
+        edge.edge_unet, "the default: no layer at full resolution", recipe="edge", multiple=32, halo=32
+    ),
+    "mobilenet-unet": Preset(
+        mobilenet.mobilenet_unet,
+        "like the default, on a MobileNetV4-conv-small encoder that starts from ImageNet",
         recipe="edge",
         multiple=32,
         halo=48,
-        encoder_weights=edge.ENCODER_WEIGHTS,
+        encoder_weights=mobilenet.ENCODER_WEIGHTS,
     ),
     "resnet-teacher": Preset(
         resnet_teacher.ResNetTeacher,

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from hullwatch_train.models.edge import PRIOR_LOGIT, conv_unit
+from hullwatch_train.models.units import PRIOR_LOGIT, conv_unit
 
 
 def double_conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch_train.models.blocks import AttentionGate, double_conv, enlarge, logit_head
-from hullwatch_train.models.edge import conv_unit
+from hullwatch_train.models.units import conv_unit
 
 TOKEN_PX = 16  # the side of the patch of input that one attention token stands for
 LONGEST_WAVE = 10_000.0

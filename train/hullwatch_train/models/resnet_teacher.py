@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 from hullwatch.errors import needs_extra
 from hullwatch_train.models.blocks import double_conv, enlarge, logit_head
-from hullwatch_train.models.edge import Merge, conv_unit
+from hullwatch_train.models.strided import Merge
+from hullwatch_train.models.units import conv_unit
 
 ENCODER_WEIGHTS = "timm/resnet34.a1_in1k"
 

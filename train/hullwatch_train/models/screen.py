@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from hullwatch_train.models.edge import conv_unit
+from hullwatch_train.models.units import conv_unit
 
 
 class Screen(nn.Sequential):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch_train.models.blocks import logit_head
-from hullwatch_train.models.edge import conv_unit
+from hullwatch_train.models.units import conv_unit
 
 STAGES = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch_train.models.blocks import double_conv, enlarge, logit_head
-from hullwatch_train.models.edge import conv_unit
+from hullwatch_train.models.units import conv_unit
 
 EMBEDDING = 768
 HEADS = 12
