@@ -22,6 +22,7 @@ from small_runs import chip, learn, write_chips
 SEEDS = (0, 1)
 LESSONS = {  # crop, steps, rate, maps
     "separable-unet-edge": (64, 60, 0.01, 2),
+    "mobilenet-unet": (64, 60, 0.01, 2),
     "separable-unet": (64, 60, 0.03, 1),
     "mvsegnet-slim": (64, 30, 0.01, 1),
     "mvsegnet": (32, 12, 0.001, 1),

@@ -230,9 +230,7 @@ def test_another_tools_files_are_not_overwritten(train, tmp_path, name):
 def test_with_no_network_the_encoder_starts_from_random_weights_and_says_so(train, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *names: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names: (tmp_path / "none").read_bytes())
-    assert (
-        "--encoder FOLDER" in train("run", "--model", "mobilenet-unet", "--epochs", 1, *settings(pretrained="true")).err
-    )
+    assert "--encoder FOLDER" in train("run", "--epochs", 1, *settings(pretrained="true")).err
     assert load_bundle(tmp_path / "run").training["recipe"]["pretrained"] is False
 
 
@@ -279,7 +277,7 @@ def test_a_plateau_cuts_the_rate_and_then_stops_at_the_best_weights(train, tmp_p
         (["--set", "batch=0"], "batch must be a whole number from 1"),
         (["--set", "schedule=fast"], "linear or cosine-restarts or plateau"),
         (["--set", "crop_px=100"], "96x96"),
-        (["--encoder", "."], "--encoder is for --model mobilenet-unet"),
+        (["--model", "separable-unet-edge", "--encoder", "."], "--encoder is for --model mobilenet-unet"),
         (["--model", "yolo"], "choose from separable-unet-edge"),
         (["--init", "separable-unet-edge", "--model", "mvsegnet"], "cannot start mvsegnet"),
         (["--device", "cuda:99"], "no cuda:99"),

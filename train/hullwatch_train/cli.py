@@ -34,7 +34,7 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="separable-unet-edge (the default), mvsegnet, mvsegnet-slim, separable-unet or a baseline.",
+            help="mobilenet-unet (the default), separable-unet-edge, mvsegnet, separable-unet or another.",
         ),
     ] = None,
     init: Annotated[

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hullwatch.bundle import DEFAULT_MODEL, MANIFEST, SHIPPED, WEIGHTS, Bundle, load_bundle
+from hullwatch.bundle import MANIFEST, SHIPPED, WEIGHTS, Bundle, load_bundle
 from hullwatch.errors import InputError
 from hullwatch.evaluation.evaluate import fingerprint
 from hullwatch_train.data import Parts, load_parts
@@ -19,6 +19,7 @@ from hullwatch_train.run import CHECKPOINT, PLAN, Plan, load_plan
 
 log = logging.getLogger(__name__)
 
+UNTRAINED_DEFAULT = "mobilenet-unet"  # with no --init, its ImageNet start is worth more than a faster network
 FIXED_ON_RESUME = ("val_share", "held_share", "loss", "optimiser", "repeats")
 
 
@@ -48,7 +49,7 @@ def plan_run(run: Path, request: Request) -> tuple[Plan, list[Parts]]:
     if not request.data:
         raise InputError("give at least one labelled folder to train on")
     start = None if request.init is None else load_bundle(request.init)
-    model = request.model or (start.name if start else DEFAULT_MODEL)
+    model = request.model or (start.name if start else UNTRAINED_DEFAULT)
     usual = "fine-tune" if start and start.maps == 2 else find_preset(model).recipe
     recipe = load_recipe(request.recipe or usual).replace(request.settings)
     if start and (start.name, start.maps) != (model, recipe.maps):

@@ -23,11 +23,11 @@ def _mvsegnet(layout: mvsegnet.Layout, summary: str) -> Preset:
 
 PRESETS: dict[str, Preset] = {
     "separable-unet-edge": Preset(
-        edge.edge_unet, "the default: no layer at full resolution", recipe="edge", multiple=32, halo=32
+        edge.edge_unet, "the shipped model: no layer at full resolution", recipe="edge", multiple=32, halo=32
     ),
     "mobilenet-unet": Preset(
         mobilenet.mobilenet_unet,
-        "like the default, on a MobileNetV4-conv-small encoder that starts from ImageNet",
+        "like the shipped model, on a MobileNetV4-conv-small encoder that starts from ImageNet",
         recipe="edge",
         multiple=32,
         halo=48,
