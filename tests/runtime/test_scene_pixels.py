@@ -9,6 +9,7 @@ from PIL import Image
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.scenes import image_size, open_scene
+from replay import save
 from storage_forms import FORMS, write_form, write_raster
 
 
@@ -257,3 +258,18 @@ def test_sentinel2_band_files_look_like_the_published_picture(place, data):
     published = whole(data / "sentinel2" / place / "rgb.tif").rgb
     for band in ("B02", "B08"):
         assert cv2.absdiff(whole(data / "sentinel2" / place / f"{band}.tif").rgb, published).mean() < 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_undeclared_collar_is_the_same_in_any_window_as_in_the_whole(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    rgb = rng.integers(1, 255, (900, 900, 3), np.uint8) * (rng.random((900, 900, 1)) > 0.01)
+    rgb[:3, :200] = 0
+    for row, col, height, width in rng.integers((0, 0, 20, 20), (800, 800, 300, 300), (6, 4)):
+        rgb[row : row + height, col : col + width] = 0
+    with open_scene(save(tmp_path / "a.tif", rgb, "EPSG:32631", rasterio.Affine(1, 0, 5e5, 0, -1, 5e6))) as scene:
+        whole = scene.read(scene.window).valid
+        assert 0 < (~whole).sum() < (rgb[..., 0] == 0).sum()
+        for place in rng.integers((0, 0, 1, 1), (500, 500, 400, 400), (150, 4)).tolist():
+            valid = scene.read(window := Window(*place)).valid
+            assert (whole[window.slices] == (True if valid is None else valid)).all()

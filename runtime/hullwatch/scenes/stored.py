@@ -182,7 +182,7 @@ class StoredScene(Scene):
             values = select_bands(values, range(len(self._bands)))
         if self._nodata is not None:
             empty = _equal_in_all_bands(values, self._nodata)
-            if empty.any():
+            if empty.any() and (not self._only_broad or _may_be_broad(empty)):
                 if self._only_broad and not (empty.all() and min(empty.shape) > WIDEST_WHITE_HULL_PX):
                     empty = self._broad_nodata(window, self._nodata)
                 valid = _both(valid, ~empty)
@@ -198,6 +198,14 @@ class StoredScene(Scene):
         empty[inside.within(around)] = _equal_in_all_bands(self._values(inside, self._bands), nodata)
         square = np.ones((WIDEST_WHITE_HULL_PX + 1,) * 2, np.uint8)
         return cv2.morphologyEx(empty, cv2.MORPH_OPEN, square)[window.within(around)] != 0
+
+
+def _may_be_broad(empty: np.ndarray) -> bool:
+    """A square wider than a hull covers a corner of the window, or lies along an edge or one of a few rows."""
+    side, ends = WIDEST_WHITE_HULL_PX + 1, [0, -1]
+    lines = (empty[::side], empty[-1:], empty[:, ends].T)
+    run = np.ones((1, side), np.uint8)
+    return bool(empty[ends][:, ends].any()) or any(cv2.erode(line.astype(np.uint8), run).any() for line in lines)
 
 
 def select_bands(values: np.ndarray, bands: Sequence[int]) -> np.ndarray:
