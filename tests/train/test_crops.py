@@ -121,7 +121,7 @@ def test_some_ships_are_pasted_side_by_side_each_with_its_own_core(tmp_path):
         if not (targets[HULL][[0, -1]].any() or targets[HULL][:, [0, -1]].any()):  # a cut ship may have no mark
             assert cores == np.count_nonzero(targets[MARK])
         rafted += cores > blobs
-    assert rafted >= 3
+    assert rafted >= 8
 
 
 def test_long_ships_are_pasted_though_few_donors_are_long_and_may_run_off_the_crop(tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from hullwatch.errors import InputError
+from hullwatch.evaluation.scoring import LARGE_FROM_PX
 from hullwatch.geometry import Window, area, rotation
 from hullwatch.labels import Label, Sample, Shape
 from hullwatch.scale import MAX_ZOOM
@@ -23,7 +24,6 @@ from hullwatch_train.sea import find_water, roughen
 from hullwatch_train.targets import RIM_PX, draw_targets
 
 MOST_PASTED = 3
-LARGE_PX = 1000  # of a ship's area
 SMALLEST_SHIP_PX = 5  # the ship that a crop is built around is not shrunk below this length
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
@@ -47,9 +47,11 @@ class Crops(torch.utils.data.Dataset[tuple[np.ndarray, np.ndarray]]):
         # Between "each image alike" and "each ship alike", in a way that does not depend on how scenes were cut.
         self._by_ships = _cumulative([t * (s / t) ** 0.5 for s, t in zip(ships, tiles, strict=True)], shares)
         self._by_area = _cumulative([t * (1.0 + 2 * (s == 0)) for s, t in zip(ships, tiles, strict=True)], shares)
-        self._ships = [(s, ship.points) for s in self.samples for ship in s.labels]
-        self._by_large_area = _cumulative(list(map(_large_areas, sources)), shares)
-        self._large_share = recipe.large_share if self._by_large_area.any() else 0
+        self._large_share = 0.0
+        if recipe.large_share:
+            self._ships = [(s, ship.points) for s in self.samples for ship in s.labels]
+            self._by_large_area = _cumulative(list(map(_large_areas, sources)), shares)
+            self._large_share = recipe.large_share if self._by_large_area.any() else 0
         self._pass = np.repeat(np.arange(len(self.samples)), np.concatenate(tiles))
         self._order = (-1, self._pass)
         self._circles: dict[Sample, np.ndarray] = {}
@@ -187,7 +189,7 @@ def _coarseness(labels: Sequence[Label], rng: np.random.Generator) -> float:
 def _large_areas(samples: Sequence[Sample]) -> np.ndarray:
     """Of each ship in turn, and 0 unless it is large."""
     areas = np.array([area(ship.points) for sample in samples for ship in sample.labels])
-    return areas * (areas >= LARGE_PX)
+    return areas * (areas >= LARGE_FROM_PX)
 
 
 def _shifted(sample: Sample, by_px: float) -> Sample:

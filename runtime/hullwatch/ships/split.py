@@ -139,6 +139,7 @@ def _grow_cores(blob: Blob, thresholds: Thresholds) -> Iterator[Blob]:
     if cores is None:
         yield blob
         return
+    # By pixel, in row order: its own labelling of cores is in 32 bits, which `_label` avoids.
     _, pixels = cv2.distanceTransformWithLabels(1 - cores, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)
     nearest = _label(cores)[1][cores.view(bool)].take(pixels - 1)
     rows, cols = np.nonzero(blob.maps[HULL])

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from hullwatch_train.models.strided import Merge, StridedUNet
-from hullwatch_train.models.units import InvertedBottleneck, Residual, conv_unit, separable
+from hullwatch_train.models.units import InvertedBottleneck, Residual, conv_unit, separable, stage_outputs
 
 
 class Encoder(nn.ModuleList):
@@ -30,11 +30,7 @@ class Encoder(nn.ModuleList):
         super().__init__(nn.Sequential(*layers) for layers in stages)
 
     def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
-        features = []
-        for stage in self:
-            x = stage(x)
-            features.append(x)
-        return features
+        return stage_outputs(self, x)
 
 
 def edge_unet(maps: int) -> StridedUNet:

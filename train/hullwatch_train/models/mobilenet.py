@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch_train.models.strided import Merge, StridedUNet
-from hullwatch_train.models.units import InvertedBottleneck, conv_unit, separable
+from hullwatch_train.models.units import InvertedBottleneck, conv_unit, separable, stage_outputs
 
 # The encoder's attribute names are those of this checkpoint, so that it loads as it is.
 ENCODER_WEIGHTS = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
@@ -41,12 +41,7 @@ class Encoder(nn.Module):
         )
 
     def forward(self, x: torch.Tensor) -> list[torch.Tensor]:
-        x = F.relu(self.bn1(self.conv_stem(x)), inplace=True)
-        features = []
-        for stage in self.blocks:
-            x = stage(x)
-            features.append(x)
-        return features
+        return stage_outputs(self.blocks, F.relu(self.bn1(self.conv_stem(x)), inplace=True))
 
 
 def mobilenet_unet(maps: int) -> StridedUNet:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from hullwatch.errors import needs_extra
 from hullwatch_train.models.blocks import double_conv, enlarge, logit_head
 from hullwatch_train.models.strided import Merge
-from hullwatch_train.models.units import conv_unit
+from hullwatch_train.models.units import conv_unit, stage_outputs
 
 ENCODER_WEIGHTS = "timm/resnet34.a1_in1k"
 
@@ -35,11 +35,9 @@ class ResNetTeacher(nn.Module):
         self.head = logit_head(64, maps * 4)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        encoder, skips = self.encoder, []
+        encoder = self.encoder
         x = encoder.maxpool(encoder.relu(encoder.bn1(encoder.conv1(enlarge(x, 2)))))
-        for stage in (encoder.layer1, encoder.layer2, encoder.layer3, *self.context):
-            x = stage(x)
-            skips.append(x)
-        for merge, skip in zip(self.merges, reversed(skips[:-1]), strict=True):
+        *skips, x = stage_outputs((encoder.layer1, encoder.layer2, encoder.layer3, *self.context), x)
+        for merge, skip in zip(self.merges, reversed(skips), strict=True):
             x = merge(x, skip)
         return F.pixel_shuffle(self.head(x), 2)

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from hullwatch_train.models.blocks import double_conv, enlarge, logit_head
-from hullwatch_train.models.units import conv_unit
+from hullwatch_train.models.units import conv_unit, stage_outputs
 
 EMBEDDING = 768
 HEADS = 12
@@ -40,11 +40,8 @@ class TransUNet(nn.Module):
         self.head = logit_head(16, maps, kernel=3)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        skips = []
-        for part in self.encoder:
-            x = part(x)
-            skips.append(x)
-        grid = x.shape[2:]
+        skips = stage_outputs(self.encoder, x)
+        grid = skips[-1].shape[2:]
         x = self.embed(skips.pop()) + F.interpolate(self.positions, grid, mode="bilinear")
         x = self.narrow(self.transformer(x.flatten(2).transpose(1, 2)).transpose(1, 2).unflatten(2, grid))
         for block in self.decoder:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import torch
 from torch import nn
@@ -44,6 +45,15 @@ def conv_unit(
 
 def separable(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(conv_unit(inputs, inputs, 3, groups=inputs), conv_unit(inputs, outputs, 1))
+
+
+def stage_outputs(stages: Iterable[nn.Module], x: torch.Tensor) -> list[torch.Tensor]:
+    """Run the stages one after another, and keep what each gives."""
+    outputs = []
+    for stage in stages:
+        x = stage(x)
+        outputs.append(x)
+    return outputs
 
 
 class InvertedBottleneck(nn.Module):
