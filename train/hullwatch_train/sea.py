@@ -15,10 +15,14 @@ from hullwatch.labels import Label
 
 WATER_LEVELS = 24  # how far from its usual colour water may be
 WATER_SHARE = 0.7
+WHITECAP_SHARE = 0.6
 SHEEN_SHARE = 0.3
 PUFF_SHARE = 0.2
+SIDELIT_SHARE = 0.7
+BAND_LAG_SHARE = 0.12
 NO_SHIP = 256.0  # as a contrast, more than any
 TEXTURE_PX, TEXTURES = 512, 24
+_STEPS = np.array([-1, 0, 1])
 
 
 class Water(NamedTuple):
@@ -46,20 +50,22 @@ def find_water(rgb: np.ndarray, labels: Sequence[Label]) -> Water | None:
 def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarray:
     """Waves, glint, whitecaps and puffs of cloud, never so strong that they would hide a labelled ship."""
     size, heading = len(rgb), rng.uniform(0, 2 * math.pi)
-    waves = texture(size, rng, heading, rng.uniform(0.6, 2.0), rng.uniform(1, 3))
-    height = min(_log_uniform(rng, 2, 36), water.faintest_ship / 6)
+    waves = _waves(size, heading, rng)
+    height = min(_log_uniform(rng, 3, 36), water.faintest_ship / 6)
     glint = rng.uniform(0, 0.5) * (rng.random() < 0.4)
     light = (waves + glint * (waves * np.abs(waves)).clip(-1, None)) * np.float32(height)
-    if rng.random() < 0.7:
-        light += _whitecaps(size, heading, rng) * np.float32(min(rng.uniform(30, 230), water.faintest_ship))
+    if rng.random() < WHITECAP_SHARE:
+        light += _whitecaps(size, heading, rng) * np.float32(min(_log_uniform(rng, 25, 230), water.faintest_ship))
     if rng.random() < PUFF_SHARE:
         light += _puffs(size, rng) * np.float32(min(_log_uniform(rng, 8, 160), water.faintest_ship / 3))
     if water.faintest_ship == NO_SHIP and rng.random() < SHEEN_SHARE:  # so that pasted ships are the darker
         sheen = np.float32(rng.uniform(0, max(210 - water.colour.max(), 0)))
         light += sheen
         water.colour[:] += sheen
-    light *= water.wet
-    return cv2.add(rgb, cv2.merge([light * np.float32(tint) for tint in rng.uniform(0.88, 1, 3)]), dtype=cv2.CV_8U)
+    # A satellite takes its bands a moment apart, and the glint has moved.
+    lags = rng.integers(-1, 2, (3, 2)) * (rng.random() < BAND_LAG_SHARE)
+    bands = [np.roll(light, lag, (0, 1)) * water.wet * np.float32(rng.uniform(0.88, 1)) for lag in lags]
+    return cv2.add(rgb, cv2.merge(bands), dtype=cv2.CV_8U)
 
 
 def texture(
@@ -70,6 +76,17 @@ def texture(
     matrix = np.column_stack([[[cos / stretch, sin / stretch], [-sin, cos]], rng.uniform(0, TEXTURE_PX, 2)])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(_noise(rng.integers(TEXTURES)), matrix, (size, size), flags=flags, borderMode=cv2.BORDER_WRAP)
+
+
+def _waves(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
+    """Of about unit deviation. Most are lit from the side, so that each crest has its shadow, and come in gusts."""
+    if rng.random() >= SIDELIT_SHARE:
+        return texture(size, rng, heading, rng.uniform(0.6, 2.0), rng.uniform(1, 3))
+    heights = texture(size, rng, heading, _log_uniform(rng, 0.9, 3.5), rng.uniform(1, 3))
+    sun = heading + math.pi / 2 + rng.normal(0, 0.6)
+    slopes = cv2.filter2D(heights, -1, np.add.outer(math.sin(sun) * _STEPS, math.cos(sun) * _STEPS))
+    gusts = 1 + np.float32(rng.uniform(0, 0.3)) * texture(size, rng, heading, rng.uniform(8, 30))
+    return slopes * gusts / slopes.std()
 
 
 def _whitecaps(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
