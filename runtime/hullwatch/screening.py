@@ -13,7 +13,7 @@ import numpy as np
 from hullwatch.bundle import Thresholds, Tiling
 from hullwatch.geometry import Window
 from hullwatch.patches import CELL_PX, PATCH_PX, cells_of, plan_patches, takes_patches
-from hullwatch.ships.split import HULL, level
+from hullwatch.ships.blob import HULL, level
 from hullwatch.tiles import Tile
 
 WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels

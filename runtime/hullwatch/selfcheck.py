@@ -11,7 +11,7 @@ import numpy as np
 from hullwatch.backends.base import Backend
 from hullwatch.bundle import Bundle, Tiling, sha256
 from hullwatch.errors import InferenceError
-from hullwatch.ships.split import HULL, level
+from hullwatch.ships.blob import HULL, level
 
 TILE, MAPS = "self-check-tile.png", "self-check-maps.png"
 INT8_MAPS = "self-check-maps-int8-"

@@ -25,9 +25,10 @@ from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.scenes.times import utc_text
 from hullwatch.screening import Part, Payoff
+from hullwatch.ships.blob import HULL
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch.ships.measure import measure
-from hullwatch.ships.split import HULL, Hull
+from hullwatch.ships.split import Hull
 from hullwatch.ships.stitch import Stitcher, TileShips
 from hullwatch.tiles import Grid, Tile
 

@@ -80,6 +80,22 @@ def test_a_speck_of_core_on_a_long_deck_is_no_second_ship(side_px, core):
     assert shapely.Polygon(ship.outline).area == pytest.approx(240 * 40, abs=2)
 
 
+@pytest.mark.parametrize("axis_deg", [0, 25, 90, 135])
+def test_a_long_hull_whose_core_breaks_is_one_ship_unless_the_hull_map_dips_there(axis_deg):
+    rgb = draw(300, 300, [hull(150, 150, 240, 36, axis_deg)])
+    breaks = draw(300, 300, [hull(150, 150, 100, 16, axis_deg + 90)])[..., 0] > 0
+    rgb[breaks, 1] = 0
+    assert [ship.length_px for ship in replaying(tile=128).detect(rgb)] == pytest.approx([240], abs=2)
+    rgb[breaks, 0] = rgb[breaks, 0] * 0.7
+    assert [ship.length_px for ship in replaying(tile=128).detect(rgb)] == pytest.approx([120, 120], abs=3)
+
+
+def test_a_hull_in_three_parts_is_joined_and_the_ship_alongside_is_not():
+    rgb = draw(200, 400, [hull(200, 100, 300, 40), hull(200, 130, 80, 20)])
+    rgb[:120, 140:160, 1] = rgb[:120, 240:260, 1] = 0
+    assert sorted(ship.length_px for ship in replaying().detect(rgb)) == pytest.approx([80, 300], abs=16)
+
+
 @pytest.mark.parametrize("core", [0, 0.2, 0.45])
 def test_a_sure_hull_is_kept_however_faint_its_core(core):
     rgb = (draw(100, 100, [hull(50, 50, 30, 10)]) * (1, core, 0)).astype(np.uint8)

@@ -12,7 +12,8 @@ import numpy as np
 
 from hullwatch.bundle import Thresholds
 from hullwatch.geometry import Window
-from hullwatch.ships.split import HULL, Blob, Hull, find_blobs, split_blob
+from hullwatch.ships.blob import HULL, Blob, joined
+from hullwatch.ships.split import Hull, find_blobs, split_blob
 
 MAX_BLOB_PX = 20_000_000  # of its bounding box; a 400 m ship lying diagonally at 0.1 m takes 11 million
 
@@ -102,9 +103,6 @@ class Stitcher:
             if not group.pieces:
                 self.oversize += 1
                 continue
-            maps = np.zeros((len(group.pieces[0].maps), group.window.height, group.window.width), np.uint8)
-            for piece in group.pieces:
-                maps[(slice(None), *piece.window.within(group.window))] |= piece.maps
-            self.hulls += split_blob(Blob(group.window, maps), self._thresholds)
+            self.hulls += split_blob(joined(group.pieces), self._thresholds)
         self._groups = {own: group for own, group in self._groups.items() if group in going_on}
         self._above, self._below = self._below, np.zeros_like(self._below)
