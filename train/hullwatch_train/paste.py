@@ -21,11 +21,12 @@ from hullwatch_train.sea import Water, texture
 DONOR_PX = (20, 500)  # long enough for an exact outline
 PASTED_PX = (7, 280)
 LONG_PX = 60  # few donors are longer, so from here they are picked by length
-CLEAR_SHARE = 0.7  # of a ship's window must be plain water; waves take the rest
+CLEAR_SHARE = 0.8  # of a ship's window
 SLENDERNESS = 2.0
 FINEST = 3  # a ship is cut out at this many times its new size, at most
 MOST_ENLARGED = 1.3
 LEAST_CONTRAST = 18  # levels
+ABOVE_WAVES = 3.0  # in deviations of the water; a ship lost among them would teach that waves are ships
 WAKE_SHARE = 0.55
 RAFT_SHARE = 0.3
 MOST_RAFTED = 4
@@ -58,7 +59,8 @@ class Fleet:
         heading, place = rng.uniform(0, 2 * math.pi), rng.uniform(0, len(rgb), 2)
         ahead, abeam = rotation(heading).T
         rafted = length >= RAFTED_FROM_PX and rng.random() < RAFT_SHARE
-        wet, pasted = water.wet.copy(), list[Label]()
+        pasted: list[Label] = []
+        roughness = cv2.meanStdDev(rgb[::3, ::3], mask=(water.clear[::3, ::3] == 1).view(np.uint8))[1].max()
         for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
             wanted = length * (rng.uniform(0.45, 1.1) if pasted else 1)
             sample, donor = self._pick(wanted, rng)
@@ -71,14 +73,14 @@ class Fleet:
             window = Window.around(outline).grown(2).intersection(Window(0, 0, *rgb.shape[:2]))
             if (
                 not window.area
-                or wet[window.slices].mean() < CLEAR_SHARE
+                or water.clear[window.slices].mean() < CLEAR_SHARE
                 or any(Window.around(label.points).overlaps(window) for label in labels)
             ):
                 break
             ship, cover = self._cut(sample, donor.points, linear, outline - (window.col, window.row), window)
             gain = rng.uniform(0.4, 1.1)
             ship = ship * gain + cover * (water.colour * (1 - gain) * rng.uniform(0.4, 1)).astype(np.float32)
-            if np.abs(ship - cover * water.colour).max() < LEAST_CONTRAST:
+            if np.abs(ship - cover * water.colour).max() < max(LEAST_CONTRAST, ABOVE_WAVES * roughness):
                 continue
             if not rafted and rng.random() < WAKE_SHARE:
                 foam = _wake(len(rgb), place, heading, donor.length * scale, donor.beam * scale, rng) * water.wet

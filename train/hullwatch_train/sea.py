@@ -15,6 +15,7 @@ from hullwatch.labels import Label
 
 WATER_LEVELS = 24  # how far from its usual colour water may be
 WATER_SHARE = 0.7
+WAVE_PX = 9
 WHITECAP_SHARE = 0.6
 SHEEN_SHARE = 0.3
 PUFF_SHARE = 0.2
@@ -28,6 +29,7 @@ _STEPS = np.array([-1, 0, 1])
 class Water(NamedTuple):
     colour: np.ndarray
     wet: np.ndarray  # float32 (H, W): 1 on water, 0 on what stands out from it
+    clear: np.ndarray  # the same with the waves smoothed away
     faintest_ship: float  # how far it stands out, in levels
 
 
@@ -40,11 +42,15 @@ def find_water(rgb: np.ndarray, labels: Sequence[Label]) -> Water | None:
     colour = np.median(coarse, axis=0)
     if (np.abs(coarse - colour).max(axis=1) < WATER_LEVELS).mean() < WATER_SHARE:
         return None
-    apart = functools.reduce(cv2.max, cv2.split(cv2.absdiff(rgb, np.array([*colour, 0]))))
+    apart, smoothed = (
+        functools.reduce(cv2.max, cv2.split(cv2.absdiff(image, np.array([*colour, 0]))))
+        for image in (rgb, cv2.blur(rgb, (WAVE_PX, WAVE_PX)))
+    )
     crop = Window(0, 0, *apart.shape)
     ships = [part for label in labels if (part := Window.around(label.points).intersection(crop)).area]
-    wet = (2 - apart.astype(np.float32) / WATER_LEVELS).clip(0, 1) * (cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 0)
-    return Water(colour, wet, min((float(apart[ship.slices].max()) for ship in ships), default=NO_SHIP))
+    seen = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) > 0
+    wet, clear = ((2 - levels.astype(np.float32) / WATER_LEVELS).clip(0, 1) * seen for levels in (apart, smoothed))
+    return Water(colour, wet, clear, min((float(apart[ship.slices].max()) for ship in ships), default=NO_SHIP))
 
 
 def roughen(rgb: np.ndarray, water: Water, rng: np.random.Generator) -> np.ndarray:
