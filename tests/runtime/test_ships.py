@@ -90,6 +90,16 @@ def test_a_long_hull_whose_core_breaks_is_one_ship_unless_the_hull_map_dips_ther
     assert [ship.length_px for ship in replaying(tile=128).detect(rgb)] == pytest.approx([120, 120], abs=3)
 
 
+@pytest.mark.parametrize("boat", [hull(200, 128, 40, 6), hull(365, 100, 30, 12)], ids=["alongside", "astern"])
+def test_a_boat_that_touches_a_large_ship_is_not_joined_to_it(boat):
+    assert len(replaying().detect(draw(200, 400, [hull(200, 100, 300, 50), boat]))) == 2
+
+
+def test_a_row_of_barges_is_not_joined_into_a_thing_too_long_to_be_a_ship():
+    barges = [hull(50 + 60 * n, 50, 60, 11) for n in range(15)]
+    assert len(replaying().detect(draw(100, 1000, barges), gsd=1)) == 15
+
+
 def test_a_hull_in_three_parts_is_joined_and_the_ship_alongside_is_not():
     rgb = draw(200, 400, [hull(200, 100, 300, 40), hull(200, 130, 80, 20)])
     rgb[:120, 140:160, 1] = rgb[:120, 240:260, 1] = 0

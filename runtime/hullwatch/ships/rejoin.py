@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,22 +13,36 @@ from hullwatch.ships.blob import HULL, Blob, joined
 
 SEAMLESS = 0.95  # the hull map along a cut, as a share of its mean on the fainter side; it dips between two ships
 WIDENING = 1.15  # two parts end to end are hardly wider than the wider one
-SLENDERNESS = 2.0
+NARROWEST = 0.7  # as a share of the wider one; a narrower part is a tug or a tender
+SLENDERNESS = (2.0, 10.0)  # of one hull; more is a row of barges
+
+
+class _Shape(NamedTuple):
+    owners: list[int]
+    corners: np.ndarray  # of the convex hull
+    width: float
+    length: float
+
+    @classmethod
+    def around(cls, owners: list[int], points: np.ndarray) -> _Shape:
+        corners = cv2.convexHull(points)
+        width, length = sorted(cv2.minAreaRect(corners)[1])
+        return cls(owners, corners, width + 1, length + 1)
 
 
 def rejoin(parts: dict[int, Blob], owners: np.ndarray, hull: np.ndarray) -> list[Blob]:
     """A blob's parts, with those that are one hull as one. `owners` holds each pixel's part, and 0 outside."""
     means = {owner: cv2.sumElems(maps[HULL])[0] / cv2.countNonZero(maps[HULL]) for owner, (_, maps) in parts.items()}
-    groups = {owner: [owner] for owner in parts}
-    for (first, second), levels in _cuts(owners, hull).items():
-        seamless = sum(levels) / len(levels) >= SEAMLESS * min(means[first], means[second])
-        if seamless and groups[first] is not groups[second] and _end_to_end(parts[first], parts[second]):
-            both = groups[first] + groups[second]
-            groups.update(dict.fromkeys(both, both))
-    return [
-        joined([parts[member] for member in group]) if len(group) > 1 else parts[owner]
-        for owner, group in groups.items()
-        if owner == group[0]
+    alone = functools.cache(lambda owner: _Shape.around([owner], _rim(parts[owner])))
+    joins: dict[int, _Shape] = {}
+    for pair, levels in _cuts(owners, hull).items():
+        if sum(levels) / len(levels) < SEAMLESS * min(means[owner] for owner in pair):
+            continue
+        first, second = (joins.get(owner) or alone(owner) for owner in pair)
+        if first is not second and (both := _end_to_end(first, second)):
+            joins.update(dict.fromkeys(both.owners, both))
+    return [part for owner, part in parts.items() if owner not in joins] + [
+        joined([parts[member] for member in shape.owners]) for owner, shape in joins.items() if owner == shape.owners[0]
     ]
 
 
@@ -42,19 +58,16 @@ def _cuts(owners: np.ndarray, hull: np.ndarray) -> dict[tuple[int, int], list[in
     return cuts
 
 
-def _end_to_end(first: Blob, second: Blob) -> bool:
-    rims = [_rim(first), _rim(second)]
-    width, length = _sides(np.concatenate(rims))
-    return length >= SLENDERNESS * width and width <= WIDENING * max(_sides(rim)[0] for rim in rims)
+def _end_to_end(first: _Shape, second: _Shape) -> _Shape | None:
+    """The two as one, if that has the shape of one hull."""
+    both = _Shape.around(first.owners + second.owners, np.concatenate([first.corners, second.corners]))
+    narrower, wider = sorted((first.width, second.width))
+    in_line = both.width <= WIDENING * wider and both.length >= max(first.length, second.length) + narrower / 2
+    slender = SLENDERNESS[0] <= both.length / both.width <= SLENDERNESS[1]
+    return both if in_line and slender and narrower >= NARROWEST * wider else None
 
 
 def _rim(part: Blob) -> np.ndarray:
     corner = (part.window.col, part.window.row)
-    return np.concatenate(
-        cv2.findContours(part.maps[HULL], cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=corner)[0]
-    )
-
-
-def _sides(points: np.ndarray) -> list[float]:
-    """The width and length of the smallest rectangle around pixels."""
-    return sorted(side + 1 for side in cv2.minAreaRect(points)[1])
+    contours, _ = cv2.findContours(part.maps[HULL], cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=corner)
+    return np.concatenate(contours)
