@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hullwatch.backends.openvino import import_openvino
-from hullwatch.detector import Progress
+from hullwatch.detector import Detector, Progress
 from hullwatch.errors import OutputError, UnavailableError
 from hullwatch.outputs import open_output
 from hullwatch.pipeline import Stopwatch
@@ -32,6 +32,7 @@ class Batch:
     ships: int = 0
     failures: int = 0  # inputs that could not be examined, and scenes whose targets could not be sent
     paths: list[Path] = field(default_factory=list)  # what was written, the main file first
+    detector: Detector | None = None  # closed; None on a cluster
 
 
 def run_batch(
@@ -55,7 +56,7 @@ def run_batch(
             bridge = stack.enter_context(UdpSender(udp))
         if ray is None:
             with _importing_ahead(paths, settings):
-                detector = stack.enter_context(settings.open())
+                detector = batch.detector = stack.enter_context(settings.open())
             log.info("using %s", detector)
             stopwatch, findings = detector.stopwatch, settings.run(detector, paths, progress=progress)
         else:

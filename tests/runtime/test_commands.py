@@ -95,6 +95,15 @@ def test_help_lists_every_command_without_loading_their_work():
     assert not {"numpy", "cv2", "torch", "rasterio"} & set(words)
 
 
+@pytest.mark.parametrize("size", [100, 5000])
+def test_output_that_cannot_be_written_at_exit_fails_the_command(size):
+    script = f"from hullwatch import cli; cli.main = lambda: exit(print('x' * {size})); cli.run()"
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([sys.executable, "-c", script], stdout=full, stderr=subprocess.PIPE, env=buffered)
+    assert done.returncode == 1 and b"No space left" in done.stderr
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_batch_leaves_nothing(scene, tmp_path, stop):
     for number in range(2000):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import logging
@@ -90,8 +91,23 @@ def run() -> None:
     """`main` as a process of its own, which can be set up for speed in ways that a caller's should not be."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on cores that the network needs
     gc.set_threshold(50_000)
+    ended: list[SystemExit] = []
+    atexit.register(_leave, ended)  # before the handlers of the commands' libraries, so that it runs after them
     try:
         main()
-    finally:
-        if "onnx" not in sys.modules:  # it would report its frozen objects as leaks
-            gc.freeze()  # or the exit searches every imported module for cycles
+    except SystemExit as end:
+        ended.append(end)
+        raise
+
+
+def _leave(ended: list[SystemExit]) -> None:
+    """Exit without freeing each module and network first, which takes a tenth of a short job."""
+    if ended and isinstance(status := ended[0].code or 0, int):
+        try:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+        except OSError as error:
+            status = status or 1
+            say(f"error: {error}")
+        finally:
+            os._exit(status)

@@ -75,8 +75,7 @@ def detect(
     if done.paths:
         failed = f"; {done.failures} failed" if done.failures else ""
         print(printable(f"{_count(done.ships, 'ship')} in {_count(done.scenes, 'scene')}{failed}: {done.paths[0]}"))
-    if done.failures:
-        raise typer.Exit(1)
+    raise typer.Exit(1 if done.failures else 0)  # its traceback holds the networks, so no time goes on freeing them
 
 
 def _count(number: int, thing: str) -> str:
