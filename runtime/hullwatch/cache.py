@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from hullwatch.atomic import atomic_path
@@ -23,7 +24,7 @@ def cache_folder() -> Path:
 
 
 class CachedBytes:
-    """One entry among the newest few of a kind. One that is damaged, or cannot be kept, is simply absent."""
+    """One of the few entries of a kind that were used last. One that is damaged, or cannot be kept, is absent."""
 
     def __init__(self, kind: str, *key: object) -> None:
         self.path = cache_folder() / kind / hashlib.sha256(ascii(key).encode()).hexdigest()
@@ -33,6 +34,8 @@ class CachedBytes:
             stored = self.path.read_bytes()
         except OSError:
             return None
+        with suppress(OSError):
+            os.utime(self.path)
         digest, content = stored[:32], stored[32:]
         return content if hashlib.sha256(content).digest() == digest else None
 

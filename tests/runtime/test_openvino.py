@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import shutil
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def test_fixed_cached_and_recompiled_networks_give_the_same_maps(folder, monkeyp
     monkeypatch.setattr(openvino, "LOAD_SIZE_AFTER_PX", 0)
     assert np.array_equal(maps(), expected)
     entries = {entry: entry.stat().st_ino for entry in (folder / "openvino").iterdir()}
-    assert len(entries) == 2
+    assert len(entries) == 3  # for patches, for any size, and for this one
     assert np.array_equal(maps(), expected)
     assert entries == {entry: entry.stat().st_ino for entry in entries}
     for entry in entries:
@@ -44,11 +45,14 @@ def test_a_cache_that_cannot_be_written_is_no_error(folder):
     assert maps().max() > 200
 
 
-def test_only_the_newest_entries_are_kept(folder):
+def test_only_the_entries_used_last_are_kept(folder):
     for number in range(cache.KEPT + 3):
-        cache.CachedBytes("kind", number).write(b"content")
+        entry = cache.CachedBytes("kind", number)
+        entry.write(b"content")
+        os.utime(entry.path, (number, number))
+        assert cache.CachedBytes("kind", 0).read() == b"content"
     assert len(list((folder / "kind").iterdir())) == cache.KEPT
-    assert cache.CachedBytes("kind", number).read() == b"content"
+    assert entry.read() == b"content" and cache.CachedBytes("kind", 1).read() is None
 
 
 def test_ctrl_c_still_works_after_two_detectors_are_dropped_out_of_order():
@@ -67,7 +71,7 @@ signal.raise_signal(signal.SIGINT)
 
 def test_int8_may_give_its_own_recorded_answer_to_the_self_check_and_fp32_may_not(tmp_path):
     bundle = load_bundle(shutil.copytree(load_bundle().root, tmp_path / "bundle"))
-    other = write_self_check(bundle.root, bundle.tiling, lambda tiles: np.full((1, 2, 256, 256), 255, np.uint8))
+    other = write_self_check(bundle.root, bundle.tiling, lambda tiles: np.full((1, 2, *tiles.shape[1:3]), 255, "u1"))
     bundle = dataclasses.replace(bundle, files={**bundle.files, **other})
     assert Detector(bundle, precision="int8").detect(TILES[0]).ships
     with pytest.raises(InferenceError, match="failed the self-check"):
