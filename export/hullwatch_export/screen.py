@@ -29,7 +29,7 @@ from hullwatch_train.models import Segmenter
 
 log = logging.getLogger(__name__)
 
-LEVELS = (0.25, 0.15, 0.1, 0.05, 0.02)  # higher ones may do on the held-back images, but lose ships on other sensors
+LEVELS = (0.5, 0.25, 0.1, 0.05, 0.02)  # higher ones may do on the held-back images, but lose ships on other sensors
 PADDED_PX = 1024
 
 
@@ -66,7 +66,7 @@ def _fit(
     tried: dict[float, dict[str, float]] = {}
     for level in LEVELS:
         detector = Detector(_at(bundle, level), backend=backend, screen=screen)
-        tried[level] = figures = ships_kept(without, list(detector.scan(images, bundle.thresholds.score)))
+        tried[level] = figures = ships_kept(samples, without, list(detector.scan(images, bundle.thresholds.score)))
         if keeps_ships(figures):
             break
     return level, tried

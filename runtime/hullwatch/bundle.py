@@ -19,7 +19,7 @@ WEIGHTS = "weights.safetensors"
 SHIPPED = Path(__file__).parent / "models"
 DEFAULT_MODEL = "separable-unet-edge"
 SEGMENT, SCREEN = "segment", "screen"  # the roles of graphs
-SCREEN_KEEPS = 0.995  # of the ships found without it, and of the small ones, or the screen is not used
+SCREEN_KEEPS = 0.995  # of the labelled ships found without it, and of the small ones, or it is not used
 SCREEN_SHIPS = 200  # on fewer, that share cannot be measured
 GATE = 0.01  # the F1 and the recall that a faster precision may lose against FP32
 

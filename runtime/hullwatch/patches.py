@@ -14,8 +14,8 @@ from hullwatch.geometry import Window
 from hullwatch.tiles import Tile
 
 CELL_PX = 16  # the screen gives one level for each cell
-PATCH_PX = 384
-HALO_PX = 128  # more than a tile's, as here every ship is near an edge; with less, borderline ships come and go
+PATCH_PX = 320
+HALO_PX = 96  # more than a tile's, as here every ship is near an edge; with less, borderline ships come and go
 STEP_PX = 32
 _REACH = (PATCH_PX - 2 * HALO_PX - STEP_PX) // CELL_PX  # from a patch's first cell to its last, wherever steps fall
 

@@ -14,6 +14,7 @@ from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sh
 from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
+from hullwatch.labels import Label, Sample, Shape
 from hullwatch.patches import CELL_PX, HALO_PX, PATCH_PX, plan_patches
 from hullwatch.screening import LAG
 from replay import Replay, draw, hull, save
@@ -127,10 +128,15 @@ def test_a_screen_that_gives_nan_fails_the_scene():
         detector(broken).detect(np.zeros((64, 64, 3), np.uint8))
 
 
-def test_lost_ships_are_counted_by_size():
+def test_lost_ships_are_counted_by_size_and_a_lost_false_alarm_is_not():
     ships = [hull(50, 50, 10, 5), hull(300, 50, 40, 10), hull(50, 300, 40, 10), hull(300, 300, 40, 10)]
-    scenes = [np.maximum(marked(1000, 1000, ships[1:]), draw(1000, 1000, ships[:1])), marked(400, 400, ships[:1])]
-    figures = ships_kept(*(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
+    unseen = draw(1000, 1000, [ships[0], hull(800, 800, 40, 10)])
+    scenes = [np.maximum(marked(1000, 1000, ships[1:]), unseen), marked(400, 400, ships[:1])]
+    samples = [
+        Sample(Path("a.png"), *scene.shape[:2], tuple(Label(points, Shape.OUTLINE) for points in labelled), "a")
+        for scene, labelled in zip(scenes, (ships, ships[:1]), strict=True)
+    ]
+    figures = ships_kept(samples, *(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
     assert [figures[key] for key in ("ships", "kept", "small_kept")] == [5, 0.8, 0.5]
 
 

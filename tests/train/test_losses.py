@@ -142,8 +142,10 @@ def test_the_screen_learns_to_pass_what_the_model_sees_and_is_not_blamed_beside_
     logits[..., (8, 88), (8, 88)] = 3
     screen = torch.zeros(1, 1, 6, 6, requires_grad=True)
     (gradient,) = torch.autograd.grad(screening(screen, by_cell(logits), by_cell(maps)), screen)
-    assert (gradient[0, 0] < -1e-9).nonzero().tolist() == [[0, 0], [5, 5]]
-    assert gradient[0, 0, 0, 1].abs() < 1e-9 < gradient[0, 0, 3, 3]
+    gradient = gradient[0, 0]
+    assert (gradient < -1e-9).nonzero().tolist() == [[0, 0], [0, 1], [1, 0], [1, 1], [5, 5]]
+    assert gradient[0, 0] < gradient[5, 5] < gradient[0, 1]
+    assert gradient[:2, 4:].abs().max() < 1e-9 < gradient[3, 3]
 
 
 def test_by_cell_undoes_a_pixel_shuffle():

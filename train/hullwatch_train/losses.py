@@ -19,8 +19,10 @@ HULL_CORE_CROSS_ENTROPY = 6.0  # ships are a few pixels in a hundred, so a plain
 PEAK_CELL_PX = 4
 PEAK_SHARPNESS = 3.0  # of the soft maximum, which is a sum, and so several times quicker than the true one
 PEAK_SHIPS_A_CROP = 4  # what a crop's sum is divided by
-SCREEN_MISS_COST = 6.0
-SCREEN_SURE_FROM = 0.5  # where the model's core reaches this, it may report a ship, so the screen must pass it
+SCREEN_MISS_COST = 3.0
+SCREEN_SURE = (0.3, 0.9)  # as the model's core rises from one to the other, so does the cost of not passing it
+SCREEN_CLEAR_BELOW = 0.15
+SCREEN_BLOCK_CELLS = 4
 
 
 def cross_entropy(logits: torch.Tensor, truth: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -70,11 +72,21 @@ def peaks(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 
 def screening(cells: torch.Tensor, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The screen should pass what the model may report, and no more: not even a ship that the model misses."""
-    wanted = (_peak(_coarser(_heat(logits).detach())).sigmoid() / SCREEN_SURE_FROM).clamp(max=1) ** 3
-    lone = wanted / _around(wanted, 5).clamp(min=1)  # in a crowd, any cell passes its neighbours
-    clear = (1 - wanted) * (_around(_coarser(_marks_and_ships(targets)[1])) == 0)
-    return (SCREEN_MISS_COST * lone * _softplus(-cells) + clear * _softplus(cells)).mean()
+    """The screen should pass what the model may report, and no more: not even a ship that the model misses.
+
+    It is charged for each such cell, and again for a labelled ship of which it passes no cell near the middle.
+    False passes are charged by the block, because one patch covers them all.
+    """
+    marks, ships = map(_coarser, _marks_and_ships(targets))
+    seen = _peak(_coarser(_heat(logits).detach())).sigmoid()
+    wanted = ((seen - SCREEN_SURE[0]) / (SCREEN_SURE[1] - SCREEN_SURE[0])).clamp(0, 1)
+    found, heat = wanted * (marks > 0), _heat(cells[..., None])
+    # In a crowd, any cell passes its neighbours.
+    missed = wanted / (_around(wanted, 5) / 4).clamp(min=1) * _softplus(-cells)
+    missed = missed + found / _around(found, 5).clamp(min=1) * _softplus(-_peak(_around(heat)))
+    clear = _around(ships + (seen > SCREEN_CLEAR_BELOW)) == 0
+    alarms = _softplus(_peak(_coarser(heat * clear, SCREEN_BLOCK_CELLS)))
+    return (SCREEN_MISS_COST * missed.sum() + alarms.sum()) / cells.numel()
 
 
 def by_cell(maps: torch.Tensor) -> torch.Tensor:
@@ -126,8 +138,8 @@ def _around(cells: torch.Tensor, side: int = 3) -> torch.Tensor:
     return F.avg_pool2d(cells, side, 1, side // 2, divisor_override=1)
 
 
-def _coarser(cells: torch.Tensor) -> torch.Tensor:
-    return F.avg_pool2d(cells, CELL_PX // PEAK_CELL_PX, ceil_mode=True, divisor_override=1)
+def _coarser(cells: torch.Tensor, side: int = CELL_PX // PEAK_CELL_PX) -> torch.Tensor:
+    return F.avg_pool2d(cells, side, ceil_mode=True, divisor_override=1)
 
 
 def _weighted_mean(losses: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

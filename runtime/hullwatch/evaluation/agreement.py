@@ -6,21 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hullwatch.evaluation.matching import match_ships
-from hullwatch.evaluation.scoring import SMALL_UP_TO_PX
+from hullwatch.evaluation.scoring import SMALL_UP_TO_PX, score_image
 from hullwatch.geometry import area
-from hullwatch.labels import Label, Shape
+from hullwatch.labels import Sample
 from hullwatch.sweep import Findings
 
 
-def ships_kept(without: Sequence[Findings], screened: Sequence[Findings]) -> dict[str, float]:
-    """Shares of the ships, true or false, that are kept: of all, and of the small ones.
+def ships_kept(
+    samples: Sequence[Sample], without: Sequence[Findings], screened: Sequence[Findings]
+) -> dict[str, float]:
+    """Of the labelled ships that are found without the screen, the share found with it: of all, and of the small.
 
     With no ship to keep, each is 0. With ships but no small one, none of those was lost.
     """
-    by_image = [_kept(before, after) for before, after in zip(without, screened, strict=True) if before.hulls]
-    kept = np.concatenate([np.zeros(0, bool), *by_image])
-    small = np.array([area(hull.outline) <= SMALL_UP_TO_PX for found in without for hull in found.hulls], bool)
+    before, after = (np.concatenate(list(map(_found, samples, findings))) for findings in (without, screened))
+    kept = after[before]
+    small = np.array([area(ship.points) <= SMALL_UP_TO_PX for s in samples for ship in s.labels], bool)[before]
     shares = {
         "kept": kept.mean() if kept.size else 0,
         "small_kept": kept[small].mean() if small.any() else kept.any(),
@@ -28,12 +29,7 @@ def ships_kept(without: Sequence[Findings], screened: Sequence[Findings]) -> dic
     return {"ships": len(kept), "small_ships": int(small.sum())} | {k: round(float(v), 5) for k, v in shares.items()}
 
 
-def _kept(before: Findings, after: Findings) -> np.ndarray:
-    unchanged = {hull.outline.tobytes() for hull in before.hulls} & {hull.outline.tobytes() for hull in after.hulls}
-    kept = np.array([hull.outline.tobytes() in unchanged for hull in before.hulls])
-    doubtful = np.flatnonzero(~kept)
-    changed = [hull for hull in after.hulls if hull.outline.tobytes() not in unchanged]
-    labels = [Label(before.hulls[n].outline, Shape.OUTLINE) for n in doubtful]
-    matches = match_ships([h.outline for h in changed], np.zeros((0, 2)), [h.score for h in changed], labels)
-    kept[doubtful[matches[matches >= 0]]] = True
-    return kept
+def _found(sample: Sample, findings: Findings) -> np.ndarray:
+    """For each label."""
+    image = score_image(sample, [hull.outline for hull in findings.hulls], [hull.score for hull in findings.hulls])
+    return np.isin(np.arange(len(sample.labels)), image.matches)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 
 from hullwatch.errors import InputError
-from hullwatch_train.models.screen import Screen
+from hullwatch_train.models.screen import MULTIPLE, Screen
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
@@ -36,7 +37,8 @@ class Segmenter(nn.Module):
 
     def __init__(self, name: str, preset: Preset, maps: int, screen: bool = False) -> None:
         super().__init__()
-        self.name, self.preset, self.maps = name, preset, maps
+        self.name, self.maps = name, maps
+        self.preset = replace(preset, multiple=math.lcm(preset.multiple, MULTIPLE)) if screen else preset
         self.network = preset.build(maps)
         self.screen = Screen() if screen else None
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(1, 3, 1, 1))
