@@ -186,8 +186,7 @@ class _Network:
     def run(self, tile: np.ndarray) -> np.ndarray:
         request = self._idle.get()
         try:
-            request.start_async([np.ascontiguousarray(tile)], share_inputs=tile.flags.writeable)
-            request.wait()
+            request.infer([np.ascontiguousarray(tile)], share_inputs=tile.flags.writeable, share_outputs=True)
             output = request.get_output_tensor().data
             if not self._shuffles:
                 return output.copy()
