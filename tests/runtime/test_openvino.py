@@ -32,7 +32,7 @@ def test_fixed_cached_and_recompiled_networks_give_the_same_maps(folder, monkeyp
     monkeypatch.setattr(openvino, "LOAD_SIZE_AFTER_PX", 0)
     assert np.array_equal(maps(), expected)
     entries = {entry: entry.stat().st_ino for entry in (folder / "openvino").iterdir()}
-    assert len(entries) == 3  # for patches, for any size, and for this one
+    assert len(entries) == 2
     assert np.array_equal(maps(), expected)
     assert entries == {entry: entry.stat().st_ino for entry in entries}
     for entry in entries:

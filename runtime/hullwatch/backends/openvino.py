@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import functools
 import logging
@@ -30,7 +31,7 @@ CACHE_FORMAT = 1  # of what `_without_shuffle` leaves
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 60e6  # of one size of tile; by then, going without has cost about as much as compiling
 LOAD_SIZE_AFTER_PX = 8e6  # where the cache has it compiled
-LARGEST_CHIP_PX = 600_000
+LARGEST_PX, TILE = (PATCH_PX**2, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
 SHUFFLE = 4
 SERIAL_LUT_PX = 250_000  # for more, OpenCV wakes its threads, which then spin on the network's cores
 _LEVEL_OF_LOGIT = (1.5 + 254 / (1 + np.exp((128 - np.arange(256)) * LOGIT_STEP))).astype(np.uint8)
@@ -58,10 +59,7 @@ def shared_core() -> Any:
 
 
 class OpenVINOBackend(Backend):
-    """A network of fixed size is the faster, so it keeps one for patches, one for chips and one for large tiles.
-
-    Other sizes go to one that takes any. All but the first are made when they are needed.
-    """
+    """It starts with a network that takes any size of tile, and compiles a faster one for a size that keeps coming."""
 
     name = "openvino"
     device = "CPU"
@@ -77,11 +75,10 @@ class OpenVINOBackend(Backend):
         cpu = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self._identity = (graph.sha256, import_openvino().get_version(), cpu, self.streams, self._threads)
         self._is_screen = options.role == SCREEN
-        self._patch = self._compile((bundle.tiling.side_for(PATCH_PX),) * 2)
-        self._any_size: _Network | None = None
-        self._fixed: dict[bool, _Network] = {}  # by whether it is for large tiles
+        self._first = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
+        self._fixed: dict[int, _Network] = {}  # one of each kind
         self._pixels: Counter[tuple[int, ...]] = Counter()
-        self._compiling, self._starting = threading.Lock(), threading.Lock()
+        self._compiling = threading.Lock()
 
     def run(self, tiles: np.ndarray) -> np.ndarray:
         try:
@@ -91,47 +88,42 @@ class OpenVINOBackend(Backend):
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
     def _network_for(self, size: tuple[int, ...]) -> _Network:
-        if size == self._patch.size:
-            return self._patch
-        large = size[0] * size[1] > LARGEST_CHIP_PX
-        # Streams wait for a cached network, which loads as quickly as the one for any size. They do not wait for one
-        # that is being compiled.
-        if not self._fixed_at(size, large) and self._compiling.acquire(blocking=self._loads_at_once(size, large)):
+        kind = bisect.bisect_left(LARGEST_PX, size[0] * size[1])
+        free_size = self._first.size is None and not self._fixed_at(size, kind)
+        # The first network takes as long over its first large tile as a cached one does to load, so streams wait
+        # for that. Otherwise they go on while one of them compiles.
+        if free_size and self._compiling.acquire(blocking=self._loads_at_once(size, kind)):
             try:
-                self._fix_if_due(size, large)
+                self._fix_if_due(size, kind)
             finally:
                 self._compiling.release()
-        return self._fixed_at(size, large) or self._for_any_size()
+        return self._fixed_at(size, kind) or self._first
 
-    def _for_any_size(self) -> _Network:
-        with self._starting:
-            self._any_size = self._any_size or self._compile(None)
-            return self._any_size
-
-    def _fixed_at(self, size: tuple[int, ...], large: bool) -> _Network | None:
-        fixed = self._fixed.get(large)
+    def _fixed_at(self, size: tuple[int, ...], kind: int) -> _Network | None:
+        fixed = self._fixed.get(kind)
         return fixed if fixed and fixed.size == size else None
 
-    def _loads_at_once(self, size: tuple[int, ...], large: bool) -> bool:
-        return large not in self._fixed and os.path.exists(self._cached(size).path)
+    def _loads_at_once(self, size: tuple[int, ...], kind: int) -> bool:
+        return kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
 
-    def _fix_if_due(self, size: tuple[int, ...], large: bool) -> None:
-        if self._fixed_at(size, large):  # by another stream, while this one waited
+    def _fix_if_due(self, size: tuple[int, ...], kind: int) -> None:
+        if self._fixed_at(size, kind):  # by another stream, while this one waited
             return
         self._pixels[size] += size[0] * size[1]
-        if self._loads_at_once(size, large) or self._is_worth_fixing(size, large):
+        at_once = self._loads_at_once(size, kind)
+        if at_once or self._is_worth_fixing(size, kind):
             self._pixels.clear()
-            self._fixed.pop(large, None)  # so that two large networks are never held at once
-            self._fixed[large] = self._compile(size)
-            if large and self._any_size:
-                self._any_size.release_memory()
+            self._fixed.pop(kind, None)  # so that two large networks are never held at once
+            self._fixed[kind] = self._compile(size)
+            if kind == TILE and not at_once:
+                self._first.release_memory()
 
-    def _is_worth_fixing(self, size: tuple[int, ...], large: bool) -> bool:
+    def _is_worth_fixing(self, size: tuple[int, ...], kind: int) -> bool:
         seen = self._pixels[size]
         if seen < LOAD_SIZE_AFTER_PX:
             return False
         # A station's memory should settle soon, and a screen compiles quickly.
-        early = (self._is_screen or not large) and large not in self._fixed
+        early = (self._is_screen or kind != TILE) and kind not in self._fixed
         return seen >= FIX_SIZE_AFTER_PX or early or os.path.exists(self._cached(size).path)
 
     def _compile(self, size: tuple[int, ...] | None) -> _Network:
