@@ -28,7 +28,7 @@ class Part(NamedTuple):
 
 
 class Payoff:
-    """Rests the screen among crowds of ships, and where it has lately spared nothing, as over a town.
+    """Rests the screen among crowds of ships, and where it has lately spared too little, as over a town.
 
     It goes by tiles far enough back to be finished whatever the threads' timing, so a rerun gives the same result.
     """
@@ -46,7 +46,7 @@ class Payoff:
         if before and all(self._crowded[max(before - TRIAL, 0) : before]):
             return False
         finished = [tile for tile in self._screened[-(LAG + TRIAL) :] if tile < before][-TRIAL:]
-        resting = len(finished) == TRIAL and not any(self._spared[tile] for tile in finished)
+        resting = len(finished) == TRIAL and 2 * sum(self._spared[tile] for tile in finished) <= TRIAL
         if resting and number % PROBE_EVERY:
             return False
         self._screened.append(number)
