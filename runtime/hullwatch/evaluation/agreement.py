@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hullwatch.evaluation.scoring import SMALL_UP_TO_PX, score_image
+from hullwatch.evaluation.scoring import NOT_FOUND, SMALL_UP_TO_PX, score_image
 from hullwatch.geometry import area
 from hullwatch.labels import Sample
 from hullwatch.sweep import Findings
@@ -32,4 +32,4 @@ def ships_kept(
 def _found(sample: Sample, findings: Findings) -> np.ndarray:
     """For each label."""
     image = score_image(sample, [hull.outline for hull in findings.hulls], [hull.score for hull in findings.hulls])
-    return np.isin(np.arange(len(sample.labels)), image.matches)
+    return image.label_scores != NOT_FOUND
