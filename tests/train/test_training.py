@@ -186,6 +186,14 @@ def test_fine_tuning_starts_from_the_shipped_model_and_keeps_its_terms(train, tm
     assert tuned.thresholds == shipped.thresholds  # too few ships are held back to fit others
 
 
+def test_a_trained_start_is_mined_with_before_the_first_step(cli, harbours, tmp_path):
+    data = shutil.copytree(harbours, tmp_path / "data")
+    for labels in (data / "labels").iterdir():  # so that one ship of each is a false alarm
+        labels.write_text(labels.read_text().partition("\n")[2])
+    cli("train", data, "-o", tmp_path / "run", "--init", "separable-unet-edge", "--epochs", 1, *settings(mine_epochs=4))
+    assert len(load_checkpoint(tmp_path / "run")[0]["hard"]) >= 3
+
+
 def test_the_time_budget_ends_a_run(train, tmp_path):
     assert "Trained" in train("run", "--epochs", 10_000, "--minutes", 1e-9, *settings()).out
     assert load_checkpoint(tmp_path / "run")[1].step == 1

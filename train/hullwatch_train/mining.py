@@ -38,9 +38,9 @@ class Mined(NamedTuple):
     outlines: np.ndarray = np.zeros((0, 2 + 2 * OUTLINE_POINTS))  # then a box label's index, and x, y, x, y...
 
 
-def mine(detector: Detector, samples: Sequence[Sample], earlier: Mined, lap: int) -> Mined:
+def mine(detector: Detector, samples: Sequence[Sample], earlier: Mined, lap: int, most_px: int = MAX_PIXELS) -> Mined:
     """Earlier errors stay for the images that this lap skips. So do earlier outlines, where it draws no new one."""
-    stride = sum(sample.height * sample.width for sample in samples) // MAX_PIXELS + 1
+    stride = sum(sample.height * sample.width for sample in samples) // most_px + 1
     indices = range(lap % stride, len(samples), stride)
     rng = np.random.default_rng(lap)
     hard = earlier.hard[earlier.hard[:, 0] % stride != lap % stride].tolist()

@@ -28,6 +28,7 @@ MOST_ENLARGED = 1.3
 LEAST_CONTRAST = 18  # levels
 ABOVE_WAVES = 3.0  # in deviations of the water; a ship lost among them would teach that waves are ships
 WAKE_SHARE = 0.55
+PLANING_SHARE, PLANING_UP_TO_PX = 0.35, 40  # such a boat throws solid white water, wider than itself
 RAFT_SHARE = 0.3
 MOST_RAFTED = 4
 RAFTED_FROM_PX = 16  # of length
@@ -62,7 +63,7 @@ class Fleet:
         pasted: list[Label] = []
         roughness = cv2.meanStdDev(rgb[::3, ::3], mask=(water.clear[::3, ::3] == 1).view(np.uint8))[1].max()
         for _ in range(rng.integers(2, MOST_RAFTED + 1) if rafted else 1):
-            wanted = length * (rng.uniform(0.45, 1.1) if pasted else 1)
+            wanted = length * (rng.uniform(0.3, 1.1) if pasted else 1)
             sample, donor = self._pick(wanted, rng)
             scale = min(wanted / donor.length, MOST_ENLARGED if wanted > LONG_PX else 1)
             turn = heading - math.atan2(donor.bow[1], donor.bow[0]) + math.pi * (rafted and rng.random() < 0.3)
@@ -146,12 +147,14 @@ def _wake(
     behind = astern.clip(0, None)
     abeam = np.abs(abeam + behind * behind * rng.normal(0, 0.002) * (rng.random() < 0.4))
     reach = min(length * rng.uniform(0.5, 5), max(length, 120))
-    half_width = beam * rng.uniform(0.3, 0.75) + behind * rng.uniform(0, 0.14)
-    foam = np.exp(-((abeam / half_width) ** 2).clip(0, 20)) * (astern / length * 4 - rng.uniform(0, 1.2)).clip(0, 1)
+    planing = length <= PLANING_UP_TO_PX and rng.random() < PLANING_SHARE
+    half_width = beam * rng.uniform(*((0.6, 1.2) if planing else (0.3, 0.75))) + behind * rng.uniform(0, 0.14)
+    start = rng.uniform(*((-1.2, 0.4) if planing else (0, 1.2)))
+    foam = np.exp(-((abeam / half_width) ** 2).clip(0, 20)) * (astern / length * 4 - start).clip(0, 1)
     if rng.random() < 0.55:
         from_bow = (astern + length * rng.uniform(0, 0.4)).clip(0, None)
         off_arm = (abeam - beam / 2 - from_bow * rng.uniform(0.05, 0.35)) / (0.6 + from_bow * rng.uniform(0.01, 0.06))
         foam += np.exp(-(off_arm**2).clip(0, 20)) * (from_bow / 3).clip(0, 1) * rng.uniform(0.2, 0.7)
     streaks = texture(size, rng, heading, rng.uniform(0.7, 1.3), rng.uniform(1, 4))
-    strength = 0.2 * 9 ** rng.random()
+    strength = rng.uniform(1, 2.5) if planing else 0.2 * 9 ** rng.random()
     return (foam * np.exp(-behind / reach) * (1 + rng.uniform(0.1, 0.35) * streaks) * strength).clip(0, 1)

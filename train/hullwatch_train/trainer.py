@@ -26,7 +26,7 @@ from hullwatch_train.crops import Crops
 from hullwatch_train.data import Parts, thin_out
 from hullwatch_train.feed import feed
 from hullwatch_train.memory import largest_batch
-from hullwatch_train.mining import Mined, mine
+from hullwatch_train.mining import MAX_PIXELS, Mined, mine
 from hullwatch_train.models import Segmenter, build_model
 from hullwatch_train.monitor import HeldCrops, draw_samples, log_epoch
 from hullwatch_train.optimise import Batch, Optimiser, Worker, learning_rate
@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY_S = 120
 BEST = "best/"
+EXPORTED_SPEEDUP = 4  # of a bundle's graphs over PyTorch
 CLOSING_SHARE = 0.5  # of the pixels learnt from; looking at a pixel takes about a third of the time
 
 
@@ -93,8 +94,10 @@ class Trainer:
         """Train until finished, until `pause_after` epochs are done in all, or until `pause` is set."""
         state, recipe = self.state, self.recipe
         last_step = math.inf if pause_after is None else pause_after * self.epoch_steps
-        batches = self._batches(loaders)
         started, saved, paused = time.monotonic() - state.seconds, state.seconds, 0.0
+        if self.plan.init is not None and recipe.mine_epochs and not state.step:
+            self._mine(self._mine_with_start)
+        batches = self._batches(loaders)
         deadline = started + 60 * (recipe.minutes or math.inf)
         while not (self.finished or paused or state.step >= last_step):
             rate = learning_rate(recipe, state.step, state.step / self.epoch_steps, self.share_done, state.rate_cuts)
@@ -108,7 +111,8 @@ class Trainer:
                 progress(self.share_done)
             if state.step % self.epoch_steps == 0 or self.finished:
                 self._end_epoch(rate)
-                if self._mine():
+                if self._mining_due:
+                    self._mine(self._mine_with_model)
                     batches = self._batches(loaders)  # loaders hold a copy of the crops, and run ahead
             elif not paused and state.seconds < saved + CHECKPOINT_EVERY_S:
                 continue
@@ -224,18 +228,29 @@ class Trainer:
                 bundle = self._save_model()
                 self._draw_samples(Detector(bundle, backend=TorchBackend(bundle, BackendOptions(), self.model)))
 
-    def _mine(self) -> bool:
-        epochs, every = self.state.step // self.epoch_steps, self.recipe.mine_epochs
-        if not every or epochs % every or self.finished:
-            return False
+    @property
+    def _mining_due(self) -> bool:
+        every = self.recipe.mine_epochs
+        return bool(every) and self.state.step // self.epoch_steps % every == 0 and not self.finished
+
+    def _mine(self, how: Callable[[], Mined]) -> None:
         mined = self.crops.mined
         if self.worker.leads:
-            bundle = self._save_model()
-            detector = Detector(bundle, backend=TorchBackend(bundle, BackendOptions(), self.model, self.optimiser.half))
-            mined = mine(detector, self.crops.samples, mined, epochs // every)
+            mined = how()
             log.info("mined %d false alarms and misses, and outlines for %d boxes", *map(len, mined))
         self.crops.use(Mined(*map(self.worker.share, mined)))
-        return True
+
+    def _mine_with_start(self) -> Mined:
+        """A trained model would otherwise forget, over the first epochs, what it learnt from its own mining."""
+        backend = "auto" if self.worker.device.type == "cpu" else "torch"  # not worth building an engine for
+        with Detector(self.plan.init, backend=backend, screen=False) as detector:
+            most_px = MAX_PIXELS * (EXPORTED_SPEEDUP if detector.bundle.graphs else 1)
+            return mine(detector, self.crops.samples, Mined(), 0, most_px)
+
+    def _mine_with_model(self) -> Mined:
+        bundle, lap = self._save_model(), self.state.step // self.epoch_steps // self.recipe.mine_epochs
+        detector = Detector(bundle, backend=TorchBackend(bundle, BackendOptions(), self.model, self.optimiser.half))
+        return mine(detector, self.crops.samples, self.crops.mined, lap)
 
     def _weigh(self, held_loss: float) -> None:
         state = self.state
