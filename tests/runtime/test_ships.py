@@ -15,6 +15,8 @@ from hullwatch.geometry import Window
 from hullwatch.scale import ZoomedScene, choose_zoom
 from hullwatch.scenes import open_scene
 from hullwatch.ships import stitch
+from hullwatch.ships.measure import measure
+from hullwatch.ships.split import Hull
 from replay import Replay, draw, hull, replaying, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -235,3 +237,15 @@ def test_a_resampled_pixel_does_not_depend_on_the_window(gsd):
     scene = ZoomedScene(open_scene(rgb), choose_zoom("a", gsd, (0.1, 3)))
     window = Window(7, 11, 20, scene.width - 11)
     assert np.abs(scene.read(window).rgb.astype(int) - scene.read(scene.window).rgb[window.slices]).max() <= 1
+
+
+def test_a_valid_outline_is_kept_and_one_that_crosses_itself_is_mended():
+    rng = np.random.default_rng(0)
+    angles = [np.sort(rng.uniform(0, 2 * np.pi * rng.integers(1, 3), rng.integers(4, 12))) for _ in range(600)]
+    rings = [(np.column_stack([np.cos(a), np.sin(a)]) * rng.uniform(4, 20, (len(a), 1))).round() + 50 for a in angles]
+    shapes = [shape for shape in map(shapely.Polygon, rings) if shape.convex_hull.area]
+    hulls = [Hull(shapely.get_coordinates(shape)[:-1], 0.9, (1, 1, 1)) for shape in shapes]
+    ships = measure(hulls, replaying().detect(draw(100, 100, [])).scene, None)
+    assert 100 < shapely.is_valid(shapes).sum() < 500
+    for shape, ship in zip(shapes, ships, strict=True):
+        assert shapely.Polygon(ship.outline_px).equals(shape if shape.is_valid else shape.convex_hull)

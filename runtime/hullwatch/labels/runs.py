@@ -19,7 +19,9 @@ MAX_MASK_PIXELS = 1 << 26
 def encode_airbus(mask: np.ndarray, window: Window, height: int) -> str:
     """The `EncodedPixels` of a mask that covers `window` of an image `height` rows tall."""
     runs = _runs(mask, window, height)
-    return " ".join(f"{start + 1} {stop - start}" for start, stop in runs.tolist())
+    runs[:, 1] -= runs[:, 0]
+    runs[:, 0] += 1
+    return " ".join(map(str, runs.ravel().tolist()))
 
 
 def decode_airbus(text: str, height: int, width: int) -> tuple[np.ndarray, Window]:
@@ -61,9 +63,14 @@ def _expand(text: str) -> list[int]:
 
 def _runs(mask: np.ndarray, window: Window, height: int) -> np.ndarray:
     """(n, 2) numbers of the first pixel of each run and of the pixel after it, counted from 0."""
-    cols, rows = np.nonzero(np.diff(mask.T != 0, axis=1, prepend=False, append=False))
-    edges, repeats = np.unique((cols + window.col) * height + rows + window.row, return_counts=True)
-    return edges[repeats == 1].reshape(-1, 2)  # an edge met twice is a run going on into the next column
+    columns = np.zeros((window.width, window.height + 2), bool)
+    columns[:, 1:-1] = mask.T
+    cols, rows = (columns[:, 1:] != columns[:, :-1]).nonzero()
+    edges = cols * height + rows + (window.col * height + window.row)
+    if window.height == height:  # an edge met twice is a run going on into the next column
+        edges, repeats = np.unique(edges, return_counts=True)
+        edges = edges[repeats == 1]
+    return edges.reshape(-1, 2)
 
 
 def _paint(starts: np.ndarray, stops: np.ndarray, height: int, width: int) -> tuple[np.ndarray, Window]:

@@ -76,16 +76,29 @@ def _ship_id(scene: SceneRecord, x_px: float, y_px: float, length_px: float) -> 
 
 def _valid(rings: Rings) -> Rings:
     """Simplifying can pinch a ragged outline until it touches itself; such a one gives way to its convex hull."""
+    doubtful = np.flatnonzero(~_star_shaped(rings))
+    if not len(doubtful):
+        return rings
     import shapely
 
-    shapes = shapely.polygons(shapely.linearrings(rings.points, indices=rings.owner))
-    pinched = np.flatnonzero(~shapely.is_valid(shapes))
-    if not len(pinched):
-        return rings
     polygons = rings.polygons()
-    for index in pinched:
-        polygons[index] = shapely.get_coordinates(shapes[index].convex_hull)[:-1]
-    return Rings.of(polygons)
+    some = Rings.of([polygons[index] for index in doubtful])
+    shapes = shapely.polygons(shapely.linearrings(some.points, indices=some.owner))
+    pinched = ~shapely.is_valid(shapes)
+    for index, shape in zip(doubtful[pinched], shapes[pinched], strict=True):
+        polygons[index] = shapely.get_coordinates(shape.convex_hull)[:-1]
+    return Rings.of(polygons) if pinched.any() else rings
+
+
+def _star_shaped(rings: Rings) -> np.ndarray:
+    """Whether each ring goes once around its mean point and never turns back, as nearly all do. Those are valid."""
+    counts = rings.ends - rings.starts
+    x, y = (axis - (np.add.reduceat(axis, rings.starts) / counts).repeat(counts) for axis in rings.points.T)
+    after = np.arange(1, len(x) + 1)
+    after[rings.ends - 1] = rings.starts
+    turns = x * y[after] - x[after] * y
+    onward = abs(np.add.reduceat(np.sign(turns.round(6)), rings.starts)) == counts
+    return onward & (np.add.reduceat((y > 0) != (y[after] > 0), rings.starts) == 2)
 
 
 def _anticlockwise(rings: Rings, keels: Keels) -> list[np.ndarray]:
