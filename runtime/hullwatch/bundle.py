@@ -62,10 +62,13 @@ class Thresholds:
     min_area_px: int = 3
     score_weights: tuple[float, ...] = ()
     screen: float = 0.0  # the model examines the cells to which the screen gives this much
+    crowd: int = 0  # this many small boats together get a closer look; 0 for never
 
     def __post_init__(self) -> None:
         if not (0 < self.hull <= 1 and 0 < self.core <= 1 and 0 <= self.score <= 1 and 0 <= self.screen <= 1):
             raise ValueError("thresholds must lie between 0 and 1")
+        if type(self.crowd) is not int or self.crowd < 0:
+            raise ValueError("crowd must be a whole number of boats")
         if len(self.score_weights) not in (0, 4):
             raise ValueError("score_weights must be a bias and three slopes")
         object.__setattr__(self, "score_weights", tuple(map(float, self.score_weights)))

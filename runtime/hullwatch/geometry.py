@@ -44,6 +44,9 @@ class Window(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.row, self.bottom), slice(self.col, self.right)
 
+    def moved(self, rows: int, cols: int) -> Window:
+        return Window(self.row + rows, self.col + cols, self.height, self.width)
+
     def grown(self, margin: int) -> Window:
         return Window(self.row - margin, self.col - margin, self.height + 2 * margin, self.width + 2 * margin)
 
@@ -79,7 +82,7 @@ def rasterise(points: np.ndarray, window: Window, zoom: int = 1) -> np.ndarray:
     start, end = start[edge], end[edge]
     x = start[:, 0] + (row - start[:, 1]) * (end[:, 0] - start[:, 0]) / (end[:, 1] - start[:, 1])
     crossings = np.zeros((height, width + 1), np.uint8)
-    np.add.at(crossings, (row, np.ceil(x).clip(0, width).astype(np.intp)), 1)
+    np.add.at(crossings, (row, np.ceil(x).clip(0, width).astype(np.intp)), np.uint8(1))
     return crossings[:, :width].cumsum(axis=1, dtype=np.uint8) & 1
 
 

@@ -22,27 +22,22 @@ MOST_SHEETS = 4  # with more to ask about, too much would stay
 
 
 def confirmed(run: Run, rgb: np.ndarray, cells: np.ndarray, passed: np.ndarray, hull_level: int) -> np.ndarray:
-    """The passed cells in which the model sees a hull. The surer the screen's `cells`, the fainter it may be."""
+    """The passed cells near which the model sees a hull. The surer the screen's `cells`, the fainter it may be."""
     asked = passed & (cells < SURE)
     blocks = list(itertools.islice(groups(asked, PANE_CELLS), MOST_SHEETS * ACROSS**2 + 1))
     if not 0 < len(blocks) <= MOST_SHEETS * ACROSS**2:
         return passed
     panes = [_pane_around(block, *rgb.shape[:2]) for block in blocks]
-    sheets = np.empty((-(-len(panes) // ACROSS**2), PATCH_PX * PATCH_PX, 3), np.uint8)
+    sheets = np.empty((-(-len(panes) // ACROSS**2), PATCH_PX, PATCH_PX, 3), np.uint8)
     # Plain water fills the rest. Among copies of itself, a boat would pass for a whitecap.
-    sheets.reshape(-1, 3 * PATCH_PX)[:] = np.tile(np.uint8(cv2.mean(rgb[panes[0].slices])[:3]), PATCH_PX)
-    sheets = sheets.reshape(-1, PATCH_PX, PATCH_PX, 3)
+    sheets[:] = np.full((PATCH_PX, 3), cv2.mean(rgb[panes[0].slices])[:3], np.uint8)
     for number, pane in enumerate(panes):
         sheets[_place(number)] = rgb[pane.slices]
-    hulls = run(sheets)[:, HULL]
-    kept = passed & ~asked
+    hulls, kept = run(sheets)[:, HULL], passed & ~asked
     for number, (block, pane) in enumerate(zip(blocks, panes, strict=True)):
-        hull = hulls[_place(number)]
-        if hull.max() < min(hull_level, 256 - int(cells[block.slices].max())):
-            continue
-        for row, col in (np.argwhere(asked[block.slices]) + block[:2]).tolist():
-            near = Window(row * CELL_PX, col * CELL_PX, CELL_PX, CELL_PX).grown(CELL_PX // 2).intersection(pane)
-            kept[row, col] |= hull[near.within(pane)].max() >= min(hull_level, 256 - int(cells[row, col]))
+        near = Window(*(CELL_PX * side for side in block)).grown(CELL_PX // 2).intersection(pane)
+        if hulls[_place(number)][near.within(pane)].max() >= min(hull_level, 256 - int(cells[block.slices].max())):
+            kept[block.slices] |= asked[block.slices]
     return kept
 
 

@@ -18,8 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hullwatch.backends import Backend
+from hullwatch.closer import look_closer
 from hullwatch.errors import HullwatchError, InferenceError
-from hullwatch.screening import Part, examine_passed
+from hullwatch.patches import Part, takes_patches
+from hullwatch.screening import examine_passed
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
 from hullwatch.tiles import Tile
@@ -58,7 +60,7 @@ class Pipeline:
 
     def run(self, sweeps: Iterable[Sweep], progress: Callable[[float], None] | None) -> Generator[Sweep, None, None]:
         """Each sweep once it is done or has failed, in order."""
-        threads = self.backend.streams + 1  # so that no stream idles while a thread waits its turn to outline
+        threads = self.backend.streams + 2  # so that no stream idles while threads wait their turn to outline
         pool, places = ThreadPoolExecutor(threads, "hullwatch"), QUEUED_PER_THREAD * threads
         queue: deque[_Queued] = deque()
         try:
@@ -103,22 +105,30 @@ class Pipeline:
             return found
         first, *rest = tiles.values()
         batch = np.stack([first, *rest]) if rest else first[None]
-        if screen is None:
-            for place, maps in zip(tiles, self._run(self.backend, "network", sweep, batch), strict=True):
-                tile = reads[place].tile
-                found[place] = self._outline(sweep, reads[place], Part(tile.kept, tile.without_halo(maps)))
-        else:
-            for (place, rgb), cells in zip(tiles.items(), self._run(screen, "screen", sweep, batch), strict=True):
-                part = self._passed(sweep, reads[place].tile, rgb, cells)
-                found[place] = self._outline(sweep, reads[place], part) if part else TileShips()
-                found[place].screened_px = reads[place].unseen_px(part)
+        stage = "network" if screen is None else "screen"
+        for place, maps in zip(tiles, self._run(screen or self.backend, stage, sweep, batch), strict=True):
+            found[place] = self._follow_up(sweep, reads[place], maps, screen is not None)
         return found
 
-    def _passed(self, sweep: Sweep, tile: Tile, rgb: np.ndarray, cells: np.ndarray) -> Part | None:
-        def run(image: np.ndarray) -> np.ndarray:
-            return self._run(self.backend, "network", sweep, image[None])[0]
+    def _follow_up(self, sweep: Sweep, read: TileRead, maps: np.ndarray, screened: bool) -> TileShips:
+        """From the first look at a tile, which is the screen's or the model's, to its ships."""
+        tile, rgb, given_px = read.tile, read.rgb, 0 if screened else read.tile.seen.area
+        assert rgb is not None
 
-        return examine_passed(run, rgb, cells[0], tile, sweep.tiling, sweep.thresholds)
+        def run(images: np.ndarray) -> np.ndarray:
+            nonlocal given_px
+            given_px += images[..., 0].size
+            return self._run(self.backend, "network", sweep, images)
+
+        if screened:
+            part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, sweep.thresholds)
+        else:
+            part = Part(tile.kept, tile.without_halo(maps))
+        if part and takes_patches(sweep.tiling):
+            look_closer(run, rgb, part, tile, sweep.thresholds)
+        found = self._outline(sweep, read, part) if part else TileShips()
+        found.given_px, found.screened_px = given_px, read.unseen_px(part) if screened else 0
+        return found
 
     def _run(self, backend: Backend, stage: str, sweep: Sweep, tiles: np.ndarray) -> np.ndarray:
         with self._streams, self.stopwatch.stage(stage):

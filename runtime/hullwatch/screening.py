@@ -4,58 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from hullwatch.bundle import Thresholds, Tiling
 from hullwatch.geometry import Window
-from hullwatch.patches import CELL_PX, PATCH_PX, cells_of, plan_patches, takes_patches
+from hullwatch.glance import confirmed
+from hullwatch.patches import CELL_PX, PATCH_PX, Part, Patching, Run, cells_of, takes_patches
 from hullwatch.ships.blob import HULL, level
 from hullwatch.tiles import Tile
 
-WHOLE_FROM_SHARE = 0.8  # of a tile; patches cost a little more than their pixels
-LAG, TRIAL, PROBE_EVERY = 10, 4, 7  # in tiles. The lag is the most that the pipeline queues on a CPU
-CROWD = 8  # ships in a tile
-Run = Callable[[np.ndarray], np.ndarray]  # the model's maps for an image
-
-
-class Part(NamedTuple):
-    window: Window  # in the scene
-    maps: np.ndarray  # 0 where the model did not look
-
-
-class Payoff:
-    """Rests the screen among crowds of ships, and where it has lately spared too little, as over a town.
-
-    It goes by tiles far enough back to be finished whatever the threads' timing, so a rerun gives the same result.
-    """
-
-    def __init__(self) -> None:
-        self._screened: list[int] = []  # the numbers of the tiles that were
-        self._spared: list[bool] = []
-        self._crowded: list[bool] = []
-        self._asked = 0
-
-    def worth_screening(self) -> bool:
-        """For the next tile."""
-        number, self._asked = self._asked, self._asked + 1
-        before = max(min(number - LAG, len(self._spared)), 0)
-        if before and all(self._crowded[max(before - TRIAL, 0) : before]):
-            return False
-        finished = [tile for tile in self._screened[-(LAG + TRIAL) :] if tile < before][-TRIAL:]
-        resting = len(finished) == TRIAL and 2 * sum(self._spared[tile] for tile in finished) <= TRIAL
-        if resting and number % PROBE_EVERY:
-            return False
-        self._screened.append(number)
-        return True
-
-    def record(self, spared: bool, ships: int) -> None:
-        """For each tile in turn, once it is done."""
-        self._spared.append(spared)
-        self._crowded.append(ships >= CROWD and not spared)
+# The halo is more than a tile's, as here every ship is near an edge; with less, borderline ships come and go.
+PATCHES = Patching(PATCH_PX, halo=96, step=32)
+GLANCE_FROM_PATCHES = 3  # a glance costs as much as one
+WHOLE_FROM = 1.5  # times a tile's pixels. Above 1, because a network for the tile's size may first have to be loaded
 
 
 def examine_passed(
@@ -65,28 +28,36 @@ def examine_passed(
 
     `rgb` and the screen's `cells` cover `tile.seen`.
     """
-    passed = (cells >= level(thresholds.screen)).view(np.uint8)
+    passed, hull_level, part = cells >= level(thresholds.screen), level(thresholds.hull), None
     if not passed.any():
         return None
-    part = _in_patches(run, rgb, passed, tile, level(thresholds.hull)) if takes_patches(tile.seen, tiling) else None
-    return part or Part(tile.kept, tile.without_halo(run(rgb)))
+    if takes_patches(tiling) and PATCHES.fits(tile.seen) and tiling.halo <= PATCHES.halo:
+        if len(_plan(_wanted(passed, tile), GLANCE_FROM_PATCHES)) == GLANCE_FROM_PATCHES:
+            passed = confirmed(run, rgb, cells, passed, hull_level)
+        if not passed.any():
+            return None
+        part = _in_patches(run, rgb, passed, tile, hull_level)
+    return part or Part(tile.kept, tile.without_halo(run(rgb[None])[0]))
+
+
+def _plan(wanted: np.ndarray, most: int) -> list[Tile]:
+    return list(itertools.islice(PATCHES.plan(wanted), most))
 
 
 def _in_patches(run: Run, rgb: np.ndarray, passed: np.ndarray, tile: Tile, hull_level: int) -> Part | None:
     """None where the whole tile is less work. Patches follow a hull that runs on: the screen can miss a bare deck."""
-    most = int(WHOLE_FROM_SHARE * tile.seen.area / PATCH_PX**2)
+    most = max(int(WHOLE_FROM * tile.seen.area) // PATCH_PX**2 - 1, 1)
     done: list[tuple[Window, np.ndarray]] = []
     unseen = np.ones_like(passed)
-    while (wanted := _wanted(passed, tile) & unseen).any():
-        patches = list(itertools.islice(plan_patches(wanted), most + 1))
+    while patches := _plan(_wanted(passed, tile) & unseen, most + 1):
         if len(done) + len(patches) > most:
             return None
         for patch in patches:
-            maps = patch.without_halo(run(rgb[patch.seen.slices]))
+            maps, cells = patch.without_halo(run(rgb[patch.seen.slices][None])[0]), cells_of(patch.kept)
             done.append((patch.kept, maps))
-            unseen[cells_of(patch.kept).slices] = 0
-            rows, cols = np.nonzero(maps[HULL] >= hull_level)
-            passed[(rows + patch.kept.row) // CELL_PX, (cols + patch.kept.col) // CELL_PX] = 1
+            unseen[cells.slices] = False
+            peaks = maps[HULL].reshape(cells.height, CELL_PX, -1).max(axis=1).reshape(-1, cells.width, CELL_PX)
+            passed[cells.slices] |= peaks.max(axis=2) >= hull_level
     return _joined(done, tile)
 
 
@@ -95,8 +66,7 @@ def _wanted(passed: np.ndarray, tile: Tile) -> np.ndarray:
 
     A cell in the halo may be on a hull that ends in this tile, so it stands for the nearest part of the seam.
     """
-    rows, cols = tile.kept.within(tile.seen)
-    kept = cells_of(Window(rows.start, cols.start, tile.kept.height, tile.kept.width))
+    kept = cells_of(tile.kept.moved(-tile.seen.row, -tile.seen.col))
     inside, wanted = np.zeros((2, *passed.shape), np.uint8)
     rows_passed, cols_passed = np.nonzero(passed)
     inside[rows_passed.clip(kept.row, kept.bottom - 1), cols_passed.clip(kept.col, kept.right - 1)] = 1
@@ -109,6 +79,6 @@ def _joined(done: list[tuple[Window, np.ndarray]], tile: Tile) -> Part:
     joined = np.zeros((len(done[0][1]), around.height, around.width), np.uint8)
     for kept, maps in reversed(done):  # of two that overlap, the earlier was centred on what they share
         joined[(slice(None), *kept.within(around))] = maps
-    in_scene = around._replace(row=around.row + tile.seen.row, col=around.col + tile.seen.col)
+    in_scene = around.moved(tile.seen.row, tile.seen.col)
     part = Tile(in_scene, in_scene.intersection(tile.kept))
     return Part(part.kept, part.without_halo(joined))

@@ -11,12 +11,13 @@ import numpy as np
 from hullwatch.backends.base import Backend
 from hullwatch.bundle import Bundle, Tiling, sha256
 from hullwatch.errors import InferenceError
+from hullwatch.patches import PATCH_PX
 from hullwatch.ships.blob import HULL, level
 
 TILE, MAPS = "self-check-tile.png", "self-check-maps.png"
 INT8_MAPS = "self-check-maps-int8-"
 SCREEN_MAPS = "self-check-screen.png"
-SIZE_PX = 256
+SIZE_PX = PATCH_PX  # so that a large scene needs no network for a further size
 FAR = 96  # levels of a map. INT8 moves a few pixels on hulls' edges this far; a fault moves whole hulls
 FAR_SHARE = 0.1  # of the pixels on ships
 MEAN_DIFFERENCE = 4.0

@@ -20,11 +20,12 @@ from hullwatch.bundle import Bundle
 from hullwatch.errors import HullwatchError
 from hullwatch.geometry import Window
 from hullwatch.inputs import Input
+from hullwatch.patches import Part
+from hullwatch.payoff import Payoff
 from hullwatch.results import AREA_NOT_APPLIED, SceneRecord, Ship
 from hullwatch.scale import SMALLEST_SHIP_PX, ZoomedScene, choose_zoom
 from hullwatch.scenes import Scene
 from hullwatch.scenes.times import utc_text
-from hullwatch.screening import Part, Payoff
 from hullwatch.ships.blob import HULL
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch.ships.measure import measure
@@ -139,7 +140,7 @@ class Sweep:
 
     def add(self, tile: Tile, found: TileShips) -> None:
         self._pixels.update(examined=-found.screened_px, screened=found.screened_px)
-        self.payoff.record(found.screened_px > 0, len(found.hulls))
+        self.payoff.record(found.given_px / tile.seen.area, len(found.hulls))
         self.stitcher.add(tile.kept, found)
 
     def close(self) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import rasterio
 
-from hullwatch import Detector, HullwatchError
+from hullwatch import Detector, HullwatchError, closer, screening
 from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sha256
 from hullwatch.demo import draw_harbour
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
 from hullwatch.labels import Label, Sample, Shape
-from hullwatch.patches import CELL_PX, HALO_PX, PATCH_PX, plan_patches
-from hullwatch.screening import LAG
+from hullwatch.patches import CELL_PX, groups
+from hullwatch.payoff import LAG
 from replay import Replay, draw, hull, save
 
 
@@ -51,20 +51,46 @@ def outlines(detection):
     return [ship.outline.tolist() for ship in detection]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(seed):
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("patching", [screening.PATCHES, closer.PATCHES])
+def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(patching, seed):
     rng = np.random.default_rng(seed)
     tile = Window(0, 0, *(32 * rng.integers(12, 40, 2)).tolist())
     wanted = (rng.random((tile.height // CELL_PX, tile.width // CELL_PX)) < rng.uniform(0, 0.01)).astype(np.uint8)
     wanted[rng.integers(20) :][: rng.integers(1, 50), rng.integers(20) :][:, : rng.integers(1, 20)] = 1
-    patches = list(plan_patches(wanted))
+    patches = list(patching.plan(wanted))
     covered = np.zeros((tile.height, tile.width), np.uint8)
     for seen, kept in patches:
-        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % 32)
-        assert kept.grown(HALO_PX).intersection(tile).union(seen) == seen
+        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % patching.step)
+        assert kept.grown(patching.halo).intersection(tile).union(seen) == seen
         covered[kept.slices] = 1
-    assert {seen[2:] for seen, _ in patches} == {(PATCH_PX, PATCH_PX)}
+    assert {seen[2:] for seen, _ in patches} == {(patching.side, patching.side)}
     assert (covered >= wanted.repeat(CELL_PX, 0).repeat(CELL_PX, 1)).all()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_groups_are_small_and_hold_every_wanted_cell(seed):
+    rng = np.random.default_rng(seed)
+    wanted = rng.random(rng.integers(1, 60, 2)) < rng.random() ** 3
+    covered = np.zeros_like(wanted)
+    for block in groups(wanted, 4):
+        assert max(block.height, block.width) <= 4 and wanted[block.slices].any()
+        covered[block.slices] = True
+    assert (covered >= wanted).all()
+
+
+def test_a_glance_dismisses_what_the_screen_doubts_and_the_model_does_not_see():
+    ships = [hull(3, 500, 5, 5), hull(500, 996, 20, 6), hull(700, 300, 20, 6, 30)]
+    rgb = draw(1000, 1000, ships)
+    for x, y in (points.mean(axis=0).astype(int) for points in ships):
+        rgb[y, x, 2] = 130
+    shares = []
+    for sureness in (0, 200, 255):
+        rgb[100:1000:400, 200:1000:200, 2] = sureness
+        found = detector(BlueScreen()).detect(rgb)
+        assert outlines(found) == outlines(detector(False).detect(rgb)) and len(found) == 3
+        shares.append(found.scene.examined)
+    assert shares[0] == shares[1] < shares[2] / 2
 
 
 @pytest.mark.parametrize(("seed", "fixed"), list(itertools.product(range(6), (False, True))))
@@ -96,9 +122,9 @@ def test_a_screened_tile_costs_no_inference_and_nodata_is_not_counted_as_screene
     rgb = np.ones((600, 1000, 3), np.uint8)
     rgb[:, 750:] = 0
     path = save(tmp_path / "a.tif", rgb, "EPSG:32631", rasterio.Affine(1, 0, 5e5, 0, -1, 5e6), nodata=0)
-    screening = detector(BlueScreen())
-    scene = screening.detect(path).scene
-    assert (screening.backend.tiles, scene.examined, scene.screened, scene.nodata) == (0, 0, 0.75, 0.25)
+    looking = detector(BlueScreen())
+    scene = looking.detect(path).scene
+    assert (looking.backend.tiles, scene.examined, scene.screened, scene.nodata) == (0, 0, 0.75, 0.25)
     assert not scene.doubts()
 
 
@@ -107,9 +133,9 @@ def test_the_screen_rests_over_a_harbour_and_returns_at_sea_alike_on_any_number_
     rgb[:, : 128 * 100, 2] = 255
     seen = set()
     for streams in (1, 4):
-        screening = detector(BlueScreen(), 128)
-        screening.backend.streams = streams
-        seen.add((screening.detect(rgb).scene.screened, len(screening.screen.seen)))
+        looking = detector(BlueScreen(), 128)
+        looking.backend.streams = streams
+        seen.add((looking.detect(rgb).scene.screened, len(looking.screen.seen)))
     ((screened, calls),) = seen
     assert 0.25 < screened < 0.5 and calls < 110
 
@@ -117,8 +143,8 @@ def test_the_screen_rests_over_a_harbour_and_returns_at_sea_alike_on_any_number_
 def test_the_screen_is_not_even_tried_among_crowds_of_ships():
     rgb = draw(128, 128 * 100, [hull(8 + 16 * n, y, 8, 4) for n in range(800) for y in (40, 80)])
     rgb[..., 2] = 255
-    screening = detector(BlueScreen(), 128)
-    assert len(screening.detect(rgb)) == 1600 and len(screening.screen.seen) == LAG + 1
+    looking = detector(BlueScreen(), 128)
+    assert len(looking.detect(rgb)) == 1600 and len(looking.screen.seen) == LAG + 1
 
 
 def test_a_screen_that_gives_nan_fails_the_scene():

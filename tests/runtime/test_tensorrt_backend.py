@@ -109,7 +109,7 @@ def test_a_fixed_tile_builds_a_static_profile(machine, tmp_path):
 
 def test_a_small_tile_still_leaves_room_for_the_self_check(machine, bundle):
     start(bundle, window=64).close()
-    assert machine.builds[0].largest == (2, 256, 256, 3)
+    assert machine.builds[0].largest == (2, 288, 288, 3)  # the bundle's whole window
 
 
 @pytest.mark.parametrize("tiles", [random_tiles(1, 304, 16), random_tiles(1).astype(np.float32), random_tiles(1)[0]])

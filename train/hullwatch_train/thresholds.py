@@ -15,6 +15,7 @@ from hullwatch.detector import Detector
 from hullwatch.evaluation.evaluate import evaluate
 from hullwatch.evaluation.matching import UNMATCHED, match_ships
 from hullwatch.labels import Sample
+from hullwatch.patches import takes_patches
 from hullwatch.ships.keel import Rings, fit_keels
 from hullwatch.ships.split import score
 from hullwatch_train.data import thin_out
@@ -28,6 +29,7 @@ CORE_LEVELS = (0.1, 0.2, 0.35, 0.5, 0.65)
 SCORE_LEVELS = np.arange(0.1, 0.71, 0.01).round(2)
 RECALL_WEIGHT = 2**0.5  # the beta of the F-score that is maximised: a miss counts as two false alarms
 RIDGE = 0.02
+CROWD, CROWD_TOLERANCE = 6, 0.003  # held-back images may hold too few crowds to show a gain, but not to show harm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,8 +68,8 @@ def fit_thresholds(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sam
         return None
     backend = _Remembering(backend)
 
-    def attempt(hull: float, core: float) -> tuple[float, Thresholds]:
-        trial = Thresholds(hull=hull, core=core)
+    def attempt(hull: float, core: float, crowd: int = 0) -> tuple[float, Thresholds]:
+        trial = Thresholds(hull=hull, core=core, crowd=crowd)
         detector = Detector(dataclasses.replace(bundle, thresholds=trial), backend=backend)
         return _fit_score([_candidates(detector, samples) for samples in folders], trial)
 
@@ -76,6 +78,9 @@ def fit_thresholds(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sam
         best = max(
             [best, *(attempt(best[1].hull, core) for core in CORE_LEVELS if core != 0.5)], key=lambda fit: fit[0]
         )
+        if takes_patches(bundle.tiling):
+            closer = attempt(best[1].hull, best[1].core, CROWD)
+            best = closer if closer[0] >= best[0] - CROWD_TOLERANCE else best
     return best[1]
 
 

@@ -31,7 +31,7 @@ CACHE_FORMAT = 1  # of what `_without_shuffle` leaves
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 60e6  # of one size of tile; by then, going without has cost about as much as compiling
 LOAD_SIZE_AFTER_PX = 8e6  # where the cache has it compiled
-LARGEST_PX, TILE = (PATCH_PX**2, 600_000), 2  # inputs are of three kinds: patches, chips and tiles
+LARGEST_PX, CHIP, TILE = (PATCH_PX**2, 600_000), 1, 2  # inputs are of three kinds: patches, chips and tiles
 SHUFFLE = 4
 SERIAL_LUT_PX = 250_000  # for more, OpenCV wakes its threads, which then spin on the network's cores
 _LEVEL_OF_LOGIT = (1.5 + 254 / (1 + np.exp((128 - np.arange(256)) * LOGIT_STEP))).astype(np.uint8)
@@ -59,7 +59,10 @@ def shared_core() -> Any:
 
 
 class OpenVINOBackend(Backend):
-    """It starts with a network that takes any size of tile, and compiles a faster one for a size that keeps coming."""
+    """One network takes any size of tile, and a faster one is compiled for a size that keeps coming.
+
+    Each takes as long to load as to run on a few megapixels, so none is loaded until it is needed.
+    """
 
     name = "openvino"
     device = "CPU"
@@ -75,36 +78,41 @@ class OpenVINOBackend(Backend):
         cpu = [self._core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
         self._identity = (graph.sha256, import_openvino().get_version(), cpu, self.streams, self._threads)
         self._is_screen = options.role == SCREEN
-        self._first = self._compile((bundle.tiling.window,) * 2 if bundle.tiling.fixed else None)
+        self._only = self._compile((bundle.tiling.window,) * 2) if bundle.tiling.fixed else None
+        self._any_size: _Network | None = None
         self._fixed: dict[int, _Network] = {}  # one of each kind
         self._pixels: Counter[tuple[int, ...]] = Counter()
-        self._compiling = threading.Lock()
+        self._compiling, self._starting = threading.Lock(), threading.Lock()
 
     def run(self, tiles: np.ndarray) -> np.ndarray:
         try:
-            maps = [self._network_for(tile.shape[:2]).run(tile[None]) for tile in tiles]
+            maps = [(self._only or self._network_for(tile.shape[:2])).run(tile[None]) for tile in tiles]
         except RuntimeError as error:
             raise InferenceError(f"OpenVINO failed on tiles of {tiles.shape}: {error}") from error
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
     def _network_for(self, size: tuple[int, ...]) -> _Network:
         kind = bisect.bisect_left(LARGEST_PX, size[0] * size[1])
-        free_size = self._first.size is None and not self._fixed_at(size, kind)
-        # The first network takes as long over its first large tile as a cached one does to load, so streams wait
-        # for that. Otherwise they go on while one of them compiles.
-        if free_size and self._compiling.acquire(blocking=self._loads_at_once(size, kind)):
+        # Streams wait for a network that loads at once. Otherwise they go on while one of them compiles.
+        if not self._fixed_at(size, kind) and self._compiling.acquire(blocking=self._loads_at_once(size, kind)):
             try:
                 self._fix_if_due(size, kind)
             finally:
                 self._compiling.release()
-        return self._fixed_at(size, kind) or self._first
+        return self._fixed_at(size, kind) or self._for_any_size()
+
+    def _for_any_size(self) -> _Network:
+        with self._starting:
+            self._any_size = self._any_size or self._compile(None)
+            return self._any_size
 
     def _fixed_at(self, size: tuple[int, ...], kind: int) -> _Network | None:
         fixed = self._fixed.get(kind)
         return fixed if fixed and fixed.size == size else None
 
     def _loads_at_once(self, size: tuple[int, ...], kind: int) -> bool:
-        return kind == TILE and kind not in self._fixed and os.path.exists(self._cached(size).path)
+        """That is no slower than the network for any size is over its first input. Chips come in too many sizes."""
+        return kind != CHIP and kind not in self._fixed and os.path.exists(self._cached(size).path)
 
     def _fix_if_due(self, size: tuple[int, ...], kind: int) -> None:
         if self._fixed_at(size, kind):  # by another stream, while this one waited
@@ -115,8 +123,8 @@ class OpenVINOBackend(Backend):
             self._pixels.clear()
             self._fixed.pop(kind, None)  # so that two large networks are never held at once
             self._fixed[kind] = self._compile(size)
-            if kind == TILE and not at_once:
-                self._first.release_memory()
+            if kind == TILE and not at_once and self._any_size:
+                self._any_size.release_memory()
 
     def _is_worth_fixing(self, size: tuple[int, ...], kind: int) -> bool:
         seen = self._pixels[size]
@@ -186,7 +194,8 @@ class _Network:
             words = output.view(np.uint32).reshape(rows, cols, -1, SHUFFLE).transpose(2, 0, 3, 1).copy()
             maps = words.view(np.uint8).reshape(-1, cols * SHUFFLE)
             if self._gives_logits:
-                for part in np.array_split(maps, maps.size // SERIAL_LUT_PX + 1):
+                step = max(SERIAL_LUT_PX // maps.shape[1], 1)
+                for part in (maps[row : row + step] for row in range(0, len(maps), step)):
                     cv2.LUT(part, _LEVEL_OF_LOGIT, part)
             return maps.reshape(1, -1, rows * SHUFFLE, cols * SHUFFLE)
         finally:

@@ -23,6 +23,7 @@ class TileShips:
     hulls: list[Hull] = field(default_factory=list)
     pieces: list[Blob] = field(default_factory=list)  # blobs that touch a seam
     screened_px: int = 0
+    given_px: int = 0  # to the model, halos included
 
 
 def outline_tile(maps: np.ndarray, part: Window, kept: Window, scene: Window, thresholds: Thresholds) -> TileShips:

@@ -1,4 +1,4 @@
-"""The screen: a network of a fifth of the default model's cost, which says where a ship may be."""
+"""The screen: a network of a seventh of the default model's cost, which says where a ship may be."""
 
 from __future__ import annotations
 
