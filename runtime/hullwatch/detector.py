@@ -14,6 +14,7 @@ from hullwatch.backends import Backend, BackendOptions, open_backend
 from hullwatch.bundle import SCREEN, Bundle, load_bundle
 from hullwatch.errors import HullwatchError, InputError
 from hullwatch.inputs import Source, expand
+from hullwatch.patches import takes_patches
 from hullwatch.pipeline import Pipeline, Stopwatch
 from hullwatch.results import Detection, Failure
 from hullwatch.scenes.video import is_video
@@ -151,7 +152,9 @@ class Detector:
             raise InputError(f"time must be a datetime, not {time!r}")
         if isinstance(bands, str):
             raise InputError(f"bands must be numbers from 1, such as (3, 2, 1), not the text {bands!r}")
-        thresholds = dataclasses.replace(self.bundle.thresholds, score=threshold)
+        # An engine takes patches whatever the user's tile, as the self-check is of that size.
+        crowd = self.bundle.thresholds.crowd if takes_patches(self.bundle.tiling) else 0
+        thresholds = dataclasses.replace(self.bundle.thresholds, score=threshold, crowd=crowd)
         bundle = dataclasses.replace(self.bundle, tiling=self.tiling, thresholds=thresholds)
         return Brief(bundle, self.model_record, self._area, bands, gsd, time, locate=True)
 

@@ -20,7 +20,7 @@ import numpy as np
 from hullwatch.backends import Backend
 from hullwatch.closer import look_closer
 from hullwatch.errors import HullwatchError, InferenceError
-from hullwatch.patches import Part, takes_patches
+from hullwatch.patches import Part
 from hullwatch.screening import examine_passed
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
@@ -124,7 +124,7 @@ class Pipeline:
             part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, sweep.thresholds)
         else:
             part = Part(tile.kept, tile.without_halo(maps))
-        if part and takes_patches(sweep.tiling):
+        if part:
             look_closer(run, rgb, part, tile, sweep.thresholds)
         found = self._outline(sweep, read, part) if part else TileShips()
         found.given_px, found.screened_px = given_px, read.unseen_px(part) if screened else 0

@@ -55,6 +55,31 @@ def test_other_ships_cost_no_second_look(boats):
     assert len(looking.detect(draw(400, 400, boats))) >= 5 and looking.backend.tiles == 1
 
 
+def test_a_small_tile_of_the_users_keeps_the_closer_look():
+    small = Detector(detector().bundle, backend=Blurry(), tile=128)
+    assert len(small.detect(draw(400, 400, marina(30, 50)))) == 16
+
+
+def test_the_ragged_core_of_a_large_ship_is_no_crowd():
+    rgb = draw(400, 400, [hull(200, 200, 150, 40)], cores=False)
+    rgb[190:211:10, 150:251:10, 1] = 255
+    looking = detector()
+    assert len(looking.detect(rgb)) == 1 and looking.backend.tiles == 1
+
+
+def test_a_large_ship_beside_a_crowd_keeps_its_first_maps():
+    looking = detector()
+    first = looking.backend.run
+    # Enlarged, the large ship is not recognised.
+    looking.backend.run = lambda tiles: np.maximum(
+        first(tiles * (tiles[..., 2:] == 0) if tiles.shape[1] == 320 else tiles), 1
+    )
+    rgb = draw(400, 400, [*marina(100, 100), hull(140, 150, 200, 30)])
+    rgb[130:170, :, 2] = 1
+    lengths = sorted(ship.length_px for ship in looking.detect(rgb))
+    assert lengths == pytest.approx([12] * 16 + [200], abs=1.5)
+
+
 @pytest.mark.parametrize("options", [{"fixed": True}, {"tile": 224}])
 def test_a_network_is_given_no_size_that_its_engine_would_refuse(options):
     assert len(detector(**options).detect(draw(256, 256, marina(100, 100)))) == 8

@@ -214,6 +214,15 @@ def test_fitted_thresholds_keep_faint_ships_and_drop_fainter_alarms(tmp_path):
     assert fit_thresholds(bundle, Replay(), [[painted(tmp_path / "b.png", 64, 64, places[:1])]]) is None
 
 
+@pytest.mark.parametrize("harms", [False, True])
+def test_the_closer_look_is_kept_unless_it_harms_the_held_back_crowds(tmp_path, harms):
+    places = [hull(20 + 12 * col, 20 + 20 * row, 12, 6, 0) for row in range(5) for col in range(10)]
+    sample, backend = painted(tmp_path / "a.png", 256, 256, places, draw(256, 256, places)), Replay()
+    if harms:
+        backend.run = lambda tiles: Replay().run(tiles * (tiles.shape[1] == 256))
+    assert bool(fit_thresholds(replaying().bundle, backend, [[sample]]).crowd) != harms
+
+
 def test_crops_are_taken_at_mined_false_alarms_and_misses(tmp_path):
     found, missed, alarm = hull(100, 100, 30, 10), hull(400, 100, 30, 10), hull(250, 400, 20, 10)
     sample = painted(tmp_path / "a.png", 512, 512, [found, missed], draw(512, 512, [found, alarm]))

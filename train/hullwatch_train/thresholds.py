@@ -29,7 +29,7 @@ CORE_LEVELS = (0.1, 0.2, 0.35, 0.5, 0.65)
 SCORE_LEVELS = np.arange(0.1, 0.71, 0.01).round(2)
 RECALL_WEIGHT = 2**0.5  # the beta of the F-score that is maximised: a miss counts as two false alarms
 RIDGE = 0.02
-CROWD, CROWD_TOLERANCE = 6, 0.003  # held-back images may hold too few crowds to show a gain, but not to show harm
+CROWD, CROWD_TOLERANCE = 8, 0.003  # held-back images may hold too few crowds to show a gain, but not to show harm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _Remembering(Backend):
             maps = self._backend.run(tiles)
             self._maps[key] = (maps.shape, zlib.compress(maps.tobytes(), 1))
         shape, packed = self._maps[key]
-        return np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape)
+        return np.frombuffer(bytearray(zlib.decompress(packed)), np.uint8).reshape(shape)
 
 
 def fit_thresholds(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sample]]) -> Thresholds | None:

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 CHECKPOINT_EVERY_S = 120
 BEST = "best/"
 EXPORTED_SPEEDUP = 4  # of a bundle's graphs over PyTorch
+MINED_PX_A_MINUTE = 20e6  # of a time budget, before the first step; that takes a few hundredths of it
 CLOSING_SHARE = 0.5  # of the pixels learnt from; looking at a pixel takes about a third of the time
 
 
@@ -244,8 +245,9 @@ class Trainer:
         """A trained model would otherwise forget, over the first epochs, what it learnt from its own mining."""
         backend = "auto" if self.worker.device.type == "cpu" else "torch"  # not worth building an engine for
         with Detector(self.plan.init, backend=backend, screen=False) as detector:
-            most_px = MAX_PIXELS * (EXPORTED_SPEEDUP if detector.bundle.graphs else 1)
-            return mine(detector, self.crops.samples, Mined(), 0, most_px)
+            most_px = min(MAX_PIXELS, MINED_PX_A_MINUTE * (self.recipe.minutes or math.inf))
+            most_px *= 1 if detector.backend.name == "torch" else EXPORTED_SPEEDUP
+            return mine(detector, self.crops.samples, Mined(), 0, math.ceil(most_px))
 
     def _mine_with_model(self) -> Mined:
         bundle, lap = self._save_model(), self.state.step // self.epoch_steps // self.recipe.mine_epochs
