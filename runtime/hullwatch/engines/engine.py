@@ -129,7 +129,7 @@ def misfit(spec: EngineSpec, bundle: Bundle, precision: str, window: int | None,
     if spec.built_for != here.built_for:
         return f"is for {spec.built_for}, and this is {here.built_for}; build it again, or leave out --engine"
     if spec.window < here.window:
-        return f"takes tiles up to {spec.window} px with their halo, not {here.window}; build it again, with the same --tile as here"
+        return f"takes tiles up to {spec.window} px with their halo, not {here.window}; build it with this --tile"
     return ""
 
 
