@@ -17,6 +17,7 @@ from hullwatch.tiles import Tile
 
 # The halo is more than a tile's, as here every ship is near an edge; with less, borderline ships come and go.
 PATCHES = Patching(PATCH_PX, halo=96, step=32)
+BUSY_CELLS = 120  # such a tile is examined whole: it may hold many ships, of which patches would tip a few
 GLANCE_FROM_PATCHES = 3  # a glance costs as much as one
 WHOLE_FROM = 1.5  # times a tile's pixels. Above 1, because a network for the tile's size may first have to be loaded
 
@@ -31,7 +32,8 @@ def examine_passed(
     passed, hull_level, part = cells >= level(thresholds.screen), level(thresholds.hull), None
     if not passed.any():
         return None
-    if takes_patches(tiling) and PATCHES.fits(tile.seen) and tiling.halo <= PATCHES.halo:
+    suits = takes_patches(tiling) and PATCHES.fits(tile.seen) and tiling.halo <= PATCHES.halo
+    if suits and np.count_nonzero(passed) < BUSY_CELLS:
         if len(_plan(_wanted(passed, tile), GLANCE_FROM_PATCHES)) == GLANCE_FROM_PATCHES:
             passed = confirmed(run, rgb, cells, passed, hull_level)
         if not passed.any():

@@ -69,6 +69,24 @@ signal.raise_signal(signal.SIGINT)
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "handled\n"
 
 
+def test_two_streams_may_start_at_once_in_a_new_process():
+    script = """
+import sys, threading, numpy
+from hullwatch.backends import open_backend
+from hullwatch.bundle import load_bundle
+network, start = open_backend(load_bundle(), "openvino")._for_any_size(), threading.Barrier(2)
+sys.setswitchinterval(1e-6)
+def run():
+    start.wait()
+    network.run(numpy.zeros((1, 32, 32, 3), "u1"))
+    print(end=".")
+for _ in range(2):
+    threading.Thread(target=run).start()
+"""
+    for _ in range(4):
+        assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).stdout == b".."
+
+
 def test_int8_may_give_its_own_recorded_answer_to_the_self_check_and_fp32_may_not(tmp_path):
     bundle = load_bundle(shutil.copytree(load_bundle().root, tmp_path / "bundle"))
     other = write_self_check(bundle.root, bundle.tiling, lambda tiles: np.full((1, 2, *tiles.shape[1:3]), 255, "u1"))

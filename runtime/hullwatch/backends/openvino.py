@@ -55,7 +55,10 @@ def import_openvino() -> ModuleType:
 @functools.cache
 def shared_core() -> Any:
     """One for the process: each swaps in a signal stack, and two freed out of order make the next Ctrl-C a crash."""
-    return import_openvino().Core()
+    openvino = import_openvino()
+    # Its bindings look up NumPy at the first array that they meet, and deadlock if two streams get there at once.
+    openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
+    return openvino.Core()
 
 
 class OpenVINOBackend(Backend):
