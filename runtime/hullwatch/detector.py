@@ -156,7 +156,9 @@ class Detector:
         crowd = self.bundle.thresholds.crowd if takes_patches(self.bundle.tiling) else 0
         thresholds = dataclasses.replace(self.bundle.thresholds, score=threshold, crowd=crowd)
         bundle = dataclasses.replace(self.bundle, tiling=self.tiling, thresholds=thresholds)
-        return Brief(bundle, self.model_record, self._area, bands, gsd, time, locate=True)
+        return Brief(
+            bundle, self.model_record, self._area, bands, gsd, time, max(threshold, self.threshold), locate=True
+        )
 
     def _sweep(
         self,

@@ -25,6 +25,7 @@ class Part(NamedTuple):
 
     window: Window  # in the scene
     maps: np.ndarray  # 0 where the model did not look
+    patched: bool = False  # it saw less of the surroundings than the whole tile shows
 
 
 def takes_patches(tiling: Tiling) -> bool:

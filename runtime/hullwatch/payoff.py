@@ -4,7 +4,7 @@ from __future__ import annotations
 
 LAG = 12  # in tiles: the most that the pipeline queues on a CPU
 TRIAL, PROBE_EVERY = 12, 7
-EVEN_SHARE = 0.75  # of a tile's pixels. In patches and after the screen, that many cost as much as the whole
+EVEN_SHARE = 0.5  # of a tile's pixels. In patches and after the screen, that many cost as much as the whole
 CROWD, CROWDED_TILES = 8, 4  # ships in a tile, and such tiles in a row
 
 

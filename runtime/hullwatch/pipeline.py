@@ -18,10 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hullwatch.backends import Backend
+from hullwatch.bundle import Thresholds
 from hullwatch.closer import look_closer
 from hullwatch.errors import HullwatchError, InferenceError
 from hullwatch.patches import Part
-from hullwatch.screening import examine_passed
+from hullwatch.screening import NEAR_MISS, down_to, examine_passed
 from hullwatch.ships.stitch import TileShips, outline_tile
 from hullwatch.sweep import Sweep, TileRead
 from hullwatch.tiles import Tile
@@ -120,13 +121,20 @@ class Pipeline:
             given_px += images[..., 0].size
             return self._run(self.backend, "network", sweep, images)
 
+        def outline(part: Part | None, thresholds: Thresholds) -> TileShips:
+            if part is None:
+                return TileShips()
+            look_closer(run, rgb, part, tile, thresholds)
+            return self._outline(sweep, read, part, thresholds)
+
+        thresholds, part = sweep.thresholds, None
         if screened:
-            part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, sweep.thresholds)
-        else:
-            part = Part(tile.kept, tile.without_halo(maps))
-        if part:
-            look_closer(run, rgb, part, tile, sweep.thresholds)
-        found = self._outline(sweep, read, part) if part else TileShips()
+            part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, thresholds)
+            patched, doubtful = part is not None and part.patched, sweep.threshold - NEAR_MISS
+            found = outline(part, down_to(doubtful, thresholds) if patched else thresholds)
+        if not screened or (patched and any(doubtful <= hull.score < sweep.threshold for hull in found.hulls)):
+            part = Part(tile.kept, tile.without_halo(run(rgb[None])[0] if screened else maps))
+            found = outline(part, thresholds)
         found.given_px, found.screened_px = given_px, read.unseen_px(part) if screened else 0
         return found
 
@@ -140,11 +148,11 @@ class Pipeline:
             )
         return maps
 
-    def _outline(self, sweep: Sweep, read: TileRead, part: Part) -> TileShips:
-        kept, (window, maps) = read.tile.kept, part
+    def _outline(self, sweep: Sweep, read: TileRead, part: Part, thresholds: Thresholds) -> TileShips:
+        kept, window, maps = read.tile.kept, part.window, part.maps
         with self._python, self.stopwatch.stage("outline"):
             maps = maps if read.valid is None else maps * read.valid[window.within(kept)]
-            return outline_tile(maps, window, kept, sweep.window, sweep.thresholds)
+            return outline_tile(maps, window, kept, sweep.window, thresholds)
 
     def _stitch(self, queued: _Queued) -> None:
         if queued.found is None or queued.sweep.error is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 
@@ -17,6 +18,7 @@ from hullwatch.tiles import Tile
 
 # The halo is more than a tile's, as here every ship is near an edge; with less, borderline ships come and go.
 PATCHES = Patching(PATCH_PX, halo=96, step=32)
+NEAR_MISS = 0.1  # of a score. A patch may have tipped such a ship, so its tile is then examined whole
 BUSY_CELLS = 120  # such a tile is examined whole: it may hold many ships, of which patches would tip a few
 GLANCE_FROM_PATCHES = 3  # a glance costs as much as one
 WHOLE_FROM = 1.5  # times a tile's pixels. Above 1, because a network for the tile's size may first have to be loaded
@@ -40,6 +42,10 @@ def examine_passed(
             return None
         part = _in_patches(run, rgb, passed, tile, hull_level)
     return part or Part(tile.kept, tile.without_halo(run(rgb[None])[0]))
+
+
+def down_to(score: float, thresholds: Thresholds) -> Thresholds:
+    return dataclasses.replace(thresholds, score=max(min(score, thresholds.score), 0))
 
 
 def _plan(wanted: np.ndarray, most: int) -> list[Tile]:
@@ -83,4 +89,4 @@ def _joined(done: list[tuple[Window, np.ndarray]], tile: Tile) -> Part:
         joined[(slice(None), *kept.within(around))] = maps
     in_scene = around.moved(tile.seen.row, tile.seen.col)
     part = Tile(in_scene, in_scene.intersection(tile.kept))
-    return Part(part.kept, part.without_halo(joined))
+    return Part(part.kept, part.without_halo(joined), patched=True)

@@ -58,6 +58,7 @@ class Brief:
     bands: Sequence[int] | None
     gsd_m: float | None
     time: datetime | None
+    threshold: float  # from which ships count. Scoring gathers fainter ones too, and must not change how a tile is seen
     locate: bool  # whether hulls become ships
 
 
@@ -94,6 +95,7 @@ class Sweep:
     def __init__(self, input: Input, brief: Brief) -> None:
         self.input, self._brief = input, brief
         self.thresholds, self.tiling = brief.bundle.thresholds, brief.bundle.tiling
+        self.threshold = brief.threshold
         self.error: HullwatchError | None = None
         self._scene: Scene | None = None
         self._region: Region | None = None

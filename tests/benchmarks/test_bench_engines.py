@@ -30,7 +30,7 @@ def test_a_gpu_row_has_every_figure(machine, bench):
     assert report["machine"]["gpu"] == row["device"] == machine.name
     assert (row["status"], row["precision"], row["batch"], row["size"], row["streams"]) == ("ok", "int8", 3, 32, 2)
     assert row["gpu_ms"] == 1  # the stand-in's events count the work between them: the network, and no copy
-    assert row["device_mb"] == pytest.approx(2 * 3 * 256**2 * 105 / 1e6, abs=0.01)
+    assert row["device_mb"] == pytest.approx(2 * 3 * 288**2 * 105 / 1e6, abs=0.01)
     assert 0 < row["p50_ms"] <= row["p95_ms"] <= row["p99_ms"]
     assert None not in (row["build_s"], row["engine_mb"], row["tiles_per_s"])
 
@@ -49,7 +49,7 @@ def test_without_a_gpu_the_cpu_runs_and_the_rest_is_listed(machine, bench):
 
 
 def test_a_lowered_batch_is_not_reported_as_the_one_asked_for(machine, bench):
-    machine.most_built_px = 256**2
+    machine.most_built_px = 288**2
     (row,) = json.loads(bench("--backends", "tensorrt", "--precisions", "fp16", "--batches", "4", "--json").out)["rows"]
     assert (row["status"], row["tiles_per_s"]) == ("not run", None)
 

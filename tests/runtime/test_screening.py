@@ -104,6 +104,18 @@ def test_screening_changes_no_ship_that_it_passes(seed, fixed):
     assert screened.scene.screened + screened.scene.examined == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("in_a_patch", "in_the_tile", "ships"), [(0.68, 0.8, 1), (0.68, 0.68, 0), (0.55, 0.8, 0)])
+def test_a_near_miss_in_a_patch_is_judged_in_the_whole_tile(in_a_patch, in_the_tile, ships):
+    looking = detector(BlueScreen())
+    looking.backend.run = lambda tiles: Replay().run(
+        (tiles * (in_a_patch if tiles.shape[1] == 320 else in_the_tile)).astype(np.uint8)
+    )
+    rgb = marked(1000, 1000, [hull(500, 500, 30, 8)])
+    found, (scanned,) = looking.detect(rgb), looking.scan([rgb], 0.01)
+    assert scanned.scene.screened == found.scene.screened
+    assert len(found) == ships and (found.scene.screened == 0) == (in_a_patch == 0.68)
+
+
 @pytest.mark.parametrize("axis_deg", [0, 40, 90])
 def test_a_long_hull_is_followed_from_one_passed_cell(axis_deg):
     (ship,) = detector(BlueScreen(), 1024).detect(marked(1000, 1000, [hull(400, 500, 420, 40, axis_deg)]))
