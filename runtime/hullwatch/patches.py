@@ -27,6 +27,11 @@ class Part(NamedTuple):
     maps: np.ndarray  # 0 where the model did not look
     patched: bool = False  # it saw less of the surroundings than the whole tile shows
 
+    @classmethod
+    def whole(cls, tile: Tile, maps: np.ndarray) -> Part:
+        """From maps that cover what is seen."""
+        return cls(tile.kept, tile.without_halo(maps))
+
 
 def takes_patches(tiling: Tiling) -> bool:
     return not tiling.fixed and PATCH_PX % tiling.multiple == 0 and tiling.window >= PATCH_PX

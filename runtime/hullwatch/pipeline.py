@@ -127,13 +127,12 @@ class Pipeline:
             look_closer(run, rgb, part, tile, thresholds)
             return self._outline(sweep, read, part, thresholds)
 
-        thresholds, part = sweep.thresholds, None
-        if screened:
-            part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, thresholds)
-            patched, doubtful = part is not None and part.patched, sweep.threshold - NEAR_MISS
-            found = outline(part, down_to(doubtful, thresholds) if patched else thresholds)
-        if not screened or (patched and any(doubtful <= hull.score < sweep.threshold for hull in found.hulls)):
-            part = Part(tile.kept, tile.without_halo(run(rgb[None])[0] if screened else maps))
+        thresholds, doubtful = sweep.thresholds, sweep.threshold - NEAR_MISS
+        part = examine_passed(run, rgb, maps[0], tile, sweep.tiling, thresholds) if screened else Part.whole(tile, maps)
+        patched = part is not None and part.patched
+        found = outline(part, down_to(doubtful, thresholds) if patched else thresholds)
+        if patched and any(doubtful <= hull.score < sweep.threshold for hull in found.hulls):
+            part = Part.whole(tile, run(rgb[None])[0])
             found = outline(part, thresholds)
         found.given_px, found.screened_px = given_px, read.unseen_px(part) if screened else 0
         return found
