@@ -34,14 +34,14 @@ def examine_passed(
     passed, hull_level, part = cells >= level(thresholds.screen), level(thresholds.hull), None
     if not passed.any():
         return None
-    suits = takes_patches(tiling) and PATCHES.fits(tile.seen) and tiling.halo <= PATCHES.halo
-    if suits and np.count_nonzero(passed) < BUSY_CELLS:
+    suits = takes_patches(tiling) and tiling.halo <= PATCHES.halo and PATCHES.step % tiling.multiple == 0
+    if suits and PATCHES.fits(tile.seen) and np.count_nonzero(passed) < BUSY_CELLS:
         if len(_plan(_wanted(passed, tile), GLANCE_FROM_PATCHES)) == GLANCE_FROM_PATCHES:
             passed = confirmed(run, rgb, cells, passed, hull_level)
         if not passed.any():
             return None
         part = _in_patches(run, rgb, passed, tile, hull_level)
-    return part or Part(tile.kept, tile.without_halo(run(rgb[None])[0]))
+    return part or Part.whole(tile, run(rgb[None])[0])
 
 
 def down_to(score: float, thresholds: Thresholds) -> Thresholds:

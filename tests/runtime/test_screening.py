@@ -51,9 +51,9 @@ def outlines(detection):
     return [ship.outline.tolist() for ship in detection]
 
 
-@pytest.mark.parametrize("seed", range(40))
-@pytest.mark.parametrize("patching", [screening.PATCHES, closer.PATCHES])
-def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(patching, seed):
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize(("patching", "stride"), [(screening.PATCHES, 32), (closer.PATCHES, 16)])
+def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo(patching, stride, seed):
     rng = np.random.default_rng(seed)
     tile = Window(0, 0, *(32 * rng.integers(12, 40, 2)).tolist())
     wanted = (rng.random((tile.height // CELL_PX, tile.width // CELL_PX)) < rng.uniform(0, 0.01)).astype(np.uint8)
@@ -61,7 +61,7 @@ def test_patches_are_alike_on_the_stride_and_keep_each_wanted_cell_with_its_halo
     patches = list(patching.plan(wanted))
     covered = np.zeros((tile.height, tile.width), np.uint8)
     for seen, kept in patches:
-        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % patching.step)
+        assert seen.intersection(tile) == seen and not np.any(np.array(seen) % stride)
         assert kept.grown(patching.halo).intersection(tile).union(seen) == seen
         covered[kept.slices] = 1
     assert {seen[2:] for seen, _ in patches} == {(patching.side, patching.side)}
@@ -114,6 +114,12 @@ def test_a_near_miss_in_a_patch_is_judged_in_the_whole_tile(in_a_patch, in_the_t
     found, (scanned,) = looking.detect(rgb), looking.scan([rgb], 0.01)
     assert scanned.scene.screened == found.scene.screened
     assert len(found) == ships and (found.scene.screened == 0) == (in_a_patch == 0.68)
+
+
+def test_a_network_whose_stride_is_longer_than_a_patchs_step_is_screened_by_whole_tiles():
+    bundle = Bundle(Path("drawn"), "drawn", 2, Tiling(1024, 32, 64), Thresholds(screen=0.5))
+    found = Detector(bundle, backend=Replay(), screen=BlueScreen()).detect(marked(1024, 1024, [hull(500, 500, 30, 8)]))
+    assert (len(found), found.scene.screened) == (1, 0)
 
 
 @pytest.mark.parametrize("axis_deg", [0, 40, 90])
