@@ -26,7 +26,7 @@ PROPERTIES = (
     "id", "source", "time", "frame", "score", "x_px", "y_px", "length_px", "width_px", "lon", "lat",
     "length_m", "width_m", "area_m2", "axis_deg", "size_class", "quad", "ais_status", "mmsi",
     "vessel_name", "video_frame", "video_s", "ais_distance_m", "ais_age_s", "ais_speed_kn", "ais_course_deg",
-    "vessel_type",
+    "vessel_type", "track_id", "speed_kn", "course_deg",
 )  # fmt: skip
 
 
@@ -71,6 +71,9 @@ class Ship:
     ais_speed_kn: float | None = None
     ais_course_deg: float | None = None
     vessel_type: str | None = None
+    track_id: int | None = None
+    speed_kn: float | None = None
+    course_deg: float | None = None
 
     def properties(self) -> dict[str, Any]:
         """The properties that a result gives this ship, as plain values that `json.dumps` takes."""

@@ -42,7 +42,7 @@ def to_geopandas(detection: Detection) -> Any:
     columns = {name: [row["properties"][name] for row in rows] for name in PROPERTIES}
     crs = "EPSG:4326" if detection.scene.frame == "wgs84" else None
     table = geopandas.GeoDataFrame(columns, geometry=[shape(row["geometry"]) for row in rows], crs=crs)
-    return table.astype({"mmsi": "Int64"})  # or one ship without an MMSI would turn the others into floats
+    return table.astype({"mmsi": "Int64", "track_id": "Int64"})  # or one null would turn the others into floats
 
 
 def plot(detection: Detection, ax: Any, image: Any) -> Any:

@@ -17,7 +17,7 @@ from hullwatch.results import PROPERTIES, Detection, Ship
 
 SHIPS_AT_ONCE = 2048
 TEXT_FIELDS = ("id", "source", "time", "frame", "size_class", "quad", "ais_status", "vessel_name", "vessel_type")
-INTEGER_FIELDS = ("mmsi", "video_frame")
+INTEGER_FIELDS = ("mmsi", "video_frame", "track_id")
 """In formats with typed columns, every other property is a real number."""
 UNTRUSTED_FIELDS = ("id", "source", "vessel_name")
 """The properties that hold a file's or a vessel's name, which may contain any character."""
