@@ -1,5 +1,6 @@
 """Batches, and failures on the way."""
 
+import os
 import threading
 from datetime import datetime, timedelta, timezone
 
@@ -114,6 +115,12 @@ def test_a_playlist_under_a_videos_name_is_refused(video):
     real.with_name("list.mp4").write_text("ffconcat version 1.0\nfile real.avi\n")
     (failure,) = replaying().detect_many([real.with_name("list.mp4")])
     assert "is no MP4" in failure.error
+
+
+def test_reading_a_video_leaves_the_callers_ffmpeg_options_as_they_were(video, monkeypatch):
+    monkeypatch.setenv("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_transport;tcp")
+    assert list(replaying().detect_many([video]))
+    assert os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] == "rtsp_transport;tcp"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm", ".m
 MISSING_S = 1.0  # a container's length includes its sound, which may run on a little after the last frame
 # A playlist under a video's name could otherwise make FFmpeg fetch from the network, or read other files.
 _FFMPEG_OPTIONS = "protocol_whitelist;none|format_whitelist;mov,matroska,avi,mpeg,mpegts"
+CAPTURE_OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"  # OpenCV takes FFmpeg's options from this variable alone
+_OPENING = threading.Lock()
 
 
 class Frame(NamedTuple):
@@ -64,12 +67,27 @@ def _retrieve(video: cv2.VideoCapture, path: Path, number: int) -> np.ndarray:
 
 @contextmanager
 def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
-    os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = _FFMPEG_OPTIONS
     with opened(path) as file:
-        video = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload]
+        with _files_only():
+            video = cv2.VideoCapture(file, cv2.CAP_FFMPEG, [])  # type: ignore[call-overload]
         try:
             if not video.isOpened():
                 raise InputError(f"{path}: it is cut off, or is no MP4, MOV, Matroska, AVI or MPEG video")
             yield video
         finally:
             video.release()
+
+
+@contextmanager
+def _files_only() -> Iterator[None]:
+    """The options hold only while a file is opened. Left set, they would block every stream in this process."""
+    with _OPENING:
+        before = os.environ.get(CAPTURE_OPTIONS)
+        os.environ[CAPTURE_OPTIONS] = _FFMPEG_OPTIONS
+        try:
+            yield
+        finally:
+            if before is None:
+                del os.environ[CAPTURE_OPTIONS]
+            else:
+                os.environ[CAPTURE_OPTIONS] = before
