@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 OVERLAP_CELLS = 10_000
 
@@ -79,6 +80,26 @@ class Window(NamedTuple):
     def margins_in(self, outer: Window) -> tuple[int, int, int, int]:
         """The pixels of `outer` above, below, left and right of this window."""
         return self.row - outer.row, outer.bottom - self.bottom, self.col - outer.col, outer.right - self.right
+
+
+class Georeference(Protocol):
+    """Where a scene's pixels lie on the Earth: by a map grid, or by a camera. A point with no counterpart gives NaN."""
+
+    @property
+    def gsd_m(self) -> float:
+        """The side of a square with the ground area of a pixel in the middle of the scene."""
+
+    def lonlat(self, xy: ArrayLike) -> np.ndarray:
+        """(n, 2) longitudes, -180 to 180, and latitudes of (n, 2) pixel coordinates."""
+
+    def pixels(self, lonlat: ArrayLike) -> np.ndarray:
+        """(n, 2) pixel coordinates of (n, 2) longitudes and latitudes."""
+
+    def ground_steps(self, xy: ArrayLike) -> np.ndarray:
+        """(n, 2, 2) metres east (row 0) and north (row 1) for one pixel's step in x (column 0) and y (column 1)."""
+
+    def profile(self) -> dict[str, Any]:
+        """The keywords of `rasterio.open` that put another raster of this size in the same place."""
 
 
 def rasterise(points: np.ndarray, window: Window, zoom: int = 1) -> np.ndarray:

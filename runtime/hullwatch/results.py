@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hullwatch.errors import HullwatchError
+from hullwatch.geometry import Georeference
 from hullwatch.options import AS_STORED, Reading
 from hullwatch.text import counted
 
 if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
     from hullwatch.scenes.in_memory import InMemory
 
 SMALL_UP_TO_M2 = 20
@@ -170,7 +170,7 @@ class Detection:
     scene: SceneRecord
     path: Path | None = None  # None for an array
     reading: Reading = AS_STORED  # with `path`, what `scenes.inputs.reopen` needs to show the same picture
-    georef: Georef | None = field(default=None, repr=False)
+    georef: Georeference | None = field(default=None, repr=False)
     unseen: tuple[UnseenVessel, ...] = ()
     image: InMemory | None = None  # in place of `path`, the caller's own image
 

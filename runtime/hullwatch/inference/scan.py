@@ -17,6 +17,7 @@ import numpy as np
 
 from hullwatch.bundle import Bundle
 from hullwatch.errors import HullwatchError, InferenceError
+from hullwatch.geometry import Georeference
 from hullwatch.inference.grid import Tile
 from hullwatch.inference.job import Level, SceneJob, TileRead, open_job
 from hullwatch.inference.pipeline import overlapped
@@ -33,7 +34,6 @@ from hullwatch.ships.stitch import Stitcher, TileHulls
 
 if TYPE_CHECKING:
     from hullwatch.scenes.area import Area
-    from hullwatch.scenes.georef import Georef
 
 Progress = Callable[[float], None]
 COVERAGE = ("examined", "nodata", "masked", "screened")
@@ -45,7 +45,7 @@ class RawDetection:
 
     hulls: list[Hull]
     scene: SceneRecord
-    georef: Georef | None
+    georef: Georeference | None
     path: Path | None
     image: InMemory | None = None
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from hullwatch.geometry import near_lon
-
-if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
+from hullwatch.geometry import Georeference, near_lon
 
 TOLERANCE_PX = 0.1
 MOST_CELLS = 64  # along each side
 
 
-def lattice(georef: Georef, height: int, width: int) -> np.ndarray:
+def lattice(georef: Georeference, height: int, width: int) -> np.ndarray:
     """(n, n, 2) longitudes and latitudes, evenly spaced from corner to corner, to be interpolated bilinearly.
 
     The cells are halved until that is true at their middles. Longitudes run on across the antimeridian.

@@ -19,9 +19,8 @@ import rasterio.features
 import shapely
 
 from hullwatch.errors import OptionFileError
-from hullwatch.geometry import Window, near_lon
+from hullwatch.geometry import Georeference, Window, near_lon
 from hullwatch.scenes.file_checks import name_for_gdal
-from hullwatch.scenes.georef import Georef
 from hullwatch.scenes.resampling import LARGEST_SHIP_M
 
 SHORE_M = 20  # land counts as water this far in: coastlines and georeferencing are both off by metres
@@ -86,7 +85,11 @@ class Area:
         self._land = None if land is None else Polygons(land, "land")
 
     def region(
-        self, georef: Georef, scene: Window, zoom: float, to_model: Callable[[np.ndarray], np.ndarray] | None = None
+        self,
+        georef: Georeference,
+        scene: Window,
+        zoom: float,
+        to_model: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> Region:
         """`to_model` takes the scene's pixels to the region's, where that is more than a multiplication by `zoom`."""
         shortest_m = np.linalg.norm(georef.ground_steps([[scene.width / 2, scene.height / 2]])[0], -2)
@@ -116,7 +119,7 @@ class Polygons:
         if not self._layers:
             raise OptionFileError(f"{label} holds no polygon; points and lines, a coastline's too, enclose no area")
 
-    def in_pixels(self, georef: Georef, window: Window) -> shapely.Geometry:
+    def in_pixels(self, georef: Georeference, window: Window) -> shapely.Geometry:
         """The union of the polygons, as far as they lie in and around a window of a scene."""
         x, y = np.meshgrid(
             np.linspace(window.col, window.right, SAMPLES), np.linspace(window.row, window.bottom, SAMPLES)
@@ -148,7 +151,7 @@ class _Layer:
         except pyproj.exceptions.ProjError as error:
             raise OptionFileError(f"{label} has a CRS with no place on the Earth: {source.name}") from error
 
-    def around(self, lonlat: np.ndarray, georef: Georef) -> Iterator[shapely.Geometry]:
+    def around(self, lonlat: np.ndarray, georef: Georeference) -> Iterator[shapely.Geometry]:
         """The layer's polygons, clipped to a box around the points `lonlat`, in the scene's pixels."""
         points = np.column_stack(self._to_wgs84.transform(lonlat[:, 0], lonlat[:, 1], direction="INVERSE"))
         points = points[np.isfinite(points).all(axis=1)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from PIL import Image
 from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.options import Reading
+from hullwatch.scenes.camera import Lens, Pose
 from hullwatch.scenes.exif import read_exif, upright
+from hullwatch.scenes.placing import place
 from hullwatch.scenes.scene import Scene
 from hullwatch.scenes.times import FILE_TIME_S, imaging_time, parse_time
 from hullwatch.scenes.to_rgb import ArrayScene, Storage, StoredScene
@@ -43,6 +46,24 @@ class InMemory:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled detection leaves its image behind, which may be huge, or an open file."""
         return type(None), ()
+
+
+def camera_frame(
+    rgb: np.ndarray, pose: Pose | None, lens: Lens, time: datetime | None = None, name: str = "camera"
+) -> InMemory:
+    """A camera's picture as a source for `Detector.detect`; its `open` gives the `Scene`. `rgb` is not copied.
+
+    With no pose, or one from which no sea is within reach, the picture stays in pixels.
+    """
+
+    def opener(source: InMemory, reading: Reading) -> Scene:
+        scene = ArrayScene(source.image, source.name, reading, picture=True)
+        scene.time = time
+        if pose is not None:
+            place(scene, pose, lens)
+        return scene
+
+    return InMemory(name, rgb, opener)
 
 
 def as_source(given: Any, transform: Any = None, crs: Any = None) -> str | os.PathLike[str] | np.ndarray | InMemory:

@@ -5,18 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from hullwatch.bundle import MAX_ZOOM, Bundle
 from hullwatch.errors import InputError
-from hullwatch.geometry import Window
+from hullwatch.geometry import Georeference, Window
 from hullwatch.scenes.scene import READ_SIDE_PX, Pixels, Scene, split
-
-if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
 
 SMALLEST_SHIP_PX = 4  # of the scene's own pixels, or of the model's where those are coarser
 LARGEST_SHIP_M = 400
@@ -58,7 +54,7 @@ def resample(scene: Scene, name: str, gsd_m: float | None, bundle: Bundle) -> Re
     return Resampled(scene, float(math.prod(steps)), matrix)
 
 
-def squaring(name: str, georef: Georef | None, scene: Window) -> np.ndarray:
+def squaring(name: str, georef: Georeference | None, scene: Window) -> np.ndarray:
     """The 2x2 matrix that makes the ground pixels square at the scene's centre. It keeps their area, and rows level."""
     if georef is None:
         return np.eye(2)

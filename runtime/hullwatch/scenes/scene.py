@@ -8,15 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
-from hullwatch.geometry import Window
-
-if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
+from hullwatch.geometry import Georeference, Window
 
 READ_SIDE_PX = 2048
 
@@ -52,7 +48,7 @@ class Scene(AbstractContextManager["Scene"]):
     name: str
     height: int
     width: int
-    georef: Georef | None = None
+    georef: Georeference | None = None
     time: datetime | None = None
     time_error_s: float = 0.0  # how far the true time may be from `time`; whoever sets one sets both
     assumed: tuple[str, ...] = ()  # the assumptions made in reading it, which the result records

@@ -8,19 +8,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 
 from hullwatch.errors import InputError, OptionFileError
-from hullwatch.geometry import near_lon
+from hullwatch.geometry import Georeference, near_lon
 from hullwatch.results import SceneRecord
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.marks import read_review
-
-if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
 
 SLACK_M = 1.0  # by which two outlines of one thing may differ, or a pixel if that is more; no vessel is narrower
 LEAST_AREA_FRACTION = 0.7  # of the larger of two outlines, that the smaller must have
@@ -45,7 +41,7 @@ class FixedThings:
             if mark.frame != "wgs84":
                 self._in_pixels[mark.source, mark.video_frame].append(mark.ring)
 
-    def without(self, hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) -> list[Hull]:
+    def without(self, hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | None) -> list[Hull]:
         """The hulls that are not fixed things. Each thing accounts for one hull at most."""
         if georef is None:
             things, to_ground, slack = self._in_pixels.get((scene.source, scene.video_frame), []), np.eye(2), 1.0
@@ -62,7 +58,7 @@ class FixedThings:
         ignored = {_find(thing, tree, slack) for thing in fixed}
         return [hull for index, hull in enumerate(hulls) if index not in ignored]
 
-    def _on(self, scene: SceneRecord, georef: Georef) -> list[np.ndarray]:
+    def _on(self, scene: SceneRecord, georef: Georeference) -> list[np.ndarray]:
         """The outlines that lie on a scene or near it, in its pixels."""
         xy, size = georef.pixels(self._lonlat), np.array([scene.width_px, scene.height_px])
         near = np.flatnonzero((np.abs(xy - size / 2) < size).all(axis=1))

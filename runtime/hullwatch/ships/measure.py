@@ -6,24 +6,21 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hullwatch.errors import InputError
-from hullwatch.geometry import near_lon
+from hullwatch.geometry import Georeference, near_lon
 from hullwatch.results import SceneRecord, Ship, size_class
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.keel import Keels, Rings, fit_keels
-
-if TYPE_CHECKING:
-    from hullwatch.scenes.georef import Georef
 
 DEGREE_DECIMALS = 8  # a millimetre
 _IMAGE_UP = np.array([[1.0, 0.0], [0.0, -1.0]])
 
 
-def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georef | None) -> Iterator[Ship]:
+def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | None) -> Iterator[Ship]:
     """A ship for each of one or more hulls. Without a `georef`, metres come from the scene's `gsd_m`, if it has one."""
     rings = _valid(Rings.of([hull.outline for hull in hulls]))
     in_pixels = fit_keels(rings)
@@ -107,7 +104,7 @@ def _anticlockwise(rings: Rings, keels: Keels) -> list[np.ndarray]:
     return rings.with_points(rings.points[order]).polygons()
 
 
-def _lonlat(georef: Georef, points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _lonlat(georef: Georeference, points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     lonlat = georef.lonlat(points)
     lonlat[:, 0] = near_lon(lonlat[:, 0], centres[:, 0])
     return np.ascontiguousarray(lonlat.round(DEGREE_DECIMALS))
