@@ -40,6 +40,8 @@ class Timing:
     device: str = "auto"
     seconds: float = 12.0  # for each model and batch size
     memory_gb: float = 3.0  # for activations on a CPU; a GPU says itself when it is full
+    fp16: bool = False
+    compiled: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.size <= LARGEST_SIZE:
@@ -48,6 +50,8 @@ class Timing:
             raise InputError(f"--seconds and --memory-gb must be above 0, not {self.seconds} and {self.memory_gb}")
         if self.device == "cuda" and not torch.cuda.is_available():
             raise UnavailableError(f"torch {torch.__version__} finds no CUDA device; use --device cpu")
+        if self.fp16 and not self.on_gpu:
+            raise UnavailableError("--fp16 needs a CUDA device")
 
     @property
     def on_gpu(self) -> bool:
@@ -55,9 +59,11 @@ class Timing:
 
     @property
     def hardware(self) -> str:
+        library = f"torch {torch.__version__}{', compiled' * self.compiled}"
         if self.on_gpu:
-            return f"{torch.cuda.get_device_name()}, torch {torch.__version__}, FP32 with torch's TF32 defaults"
-        return f"{cpu_name()}, torch {torch.__version__}, threads: {torch.get_num_threads()}, FP32"
+            precision = "FP16" if self.fp16 else "FP32 with torch's TF32 defaults"
+            return f"{torch.cuda.get_device_name()}, {library}, {precision}"
+        return f"{cpu_name()}, {library}, threads: {torch.get_num_threads()}, FP32"
 
 
 def measure_models(names: Sequence[str] = (), timing: Timing | None = None) -> list[Row]:
@@ -104,18 +110,19 @@ def _latencies(outline: Segmenter, timing: Timing) -> list[Latency]:
     device = "cuda" if timing.on_gpu else "cpu"
     tile_gb = count(outline, _tiles(1, timing.size, "meta")).peak_bytes / 1e9
     model = build_model(outline.name).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    forward = torch.compile(model, dynamic=False) if timing.compiled else model
 
     def time_batch(batch: int) -> Latency:
         tiles = _tiles(batch, timing.size, device)
 
         def infer() -> None:
-            model(tiles)
+            forward(tiles)
             if timing.on_gpu:
                 torch.cuda.synchronize()
 
-        with torch.inference_mode():
-            if timing.on_gpu:
-                infer()  # a process's first call loads cuDNN, which can take the whole budget
+        with torch.inference_mode(), torch.autocast(device, torch.float16, enabled=timing.fp16):
+            if timing.on_gpu or timing.compiled:
+                infer()  # the first call compiles, or loads cuDNN, which can take the whole budget
             return time_calls(infer, timing.seconds)
 
     latencies: list[Latency] = []
@@ -181,13 +188,15 @@ def main() -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default=Timing.device)
     parser.add_argument("--seconds", type=float, default=Timing.seconds)
     parser.add_argument("--memory-gb", type=float, default=Timing.memory_gb)
+    parser.add_argument("--fp16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--json", action="store_true")
     asked = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     try:
-        timing = None if asked.no_latency else Timing(asked.size, asked.device, asked.seconds, asked.memory_gb)
-        rows = measure_models(asked.model, timing)
+        timing = Timing(asked.size, asked.device, asked.seconds, asked.memory_gb, asked.fp16, asked.compile)
+        rows = measure_models(asked.model, None if asked.no_latency else timing)
     except HullwatchError as error:
         parser.exit(1, f"error: {error}\n")
     print(json.dumps(rows, indent=1) if asked.json else markdown(rows))

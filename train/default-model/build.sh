@@ -15,17 +15,21 @@ bundle=runtime/hullwatch/models/separable-unet-edge
 start_commit=997a95a
 terms="Also trained on MASATI (research only), the Airbus Ship Detection Challenge (Kaggle's rules), and Google Earth, Planet and other imagery whose terms are not stated."
 
-train() { # FOLDER RUN INIT OPTION...
-    python -m hullwatch_train train "${folders[@]/#/$1/}" -o "$work/$2" --init "$work/$3" \
-        --model separable-unet-edge --recipe "$here/recipe.toml" --gsd-range 0.1 10 "${@:4}"
+train() { # FOLDER RUN NETWORK OPTION...
+    python -m hullwatch_train train "${folders[@]/#/$1/}" -o "$work/$2" --resume --model "$3" \
+        --recipe "$here/recipe.toml" --gsd-range 0.1 10 --terms "$terms" "${@:4}" ${TRAIN_OPTIONS:-}
 }
 
-on_packs() { # RUN INIT OPTION...
-    [ -d "$work/unpacked" ] || python -m hullwatch_train unpack "$work"/packs/*.zip -o "$work/unpacked"
-    train "$work/unpacked" "$@" --compile --set holdout_fraction=0 # the packs lack the held-back images
+stage() { # RUN START OPTION...; the packs lack the held-back images, on which `ship` fits the thresholds
+    train "$work/unpacked" "$1" separable-unet-edge --init "$work/$2" --compile --set holdout_fraction=0 "${@:3}"
 }
 
-for step in ${*:-pack stage-1 stage-2 ship}; do
+from_scratch() { # RUN NETWORK OPTION...
+    train "$work/unpacked" "$1" "$2" --minutes 7 --loaders 3 --set holdout_fraction=0.03 --set screen=false \
+        --set consistency=0 --set mine_epochs=0 --set repeats=4 --set batch=64 --set lr=4e-3 "${@:3}"
+}
+
+for step in ${*:-pack unpack stage-1 stage-2 ship}; do
     case $step in
     pack)
         mkdir -p "$work/start"
@@ -33,11 +37,15 @@ for step in ${*:-pack stage-1 stage-2 ship}; do
         python -m hullwatch_train pack "${folders[@]/#/$data/}" -o "$work/packs" --parts 4 --mb 51.5 \
             --recipe "$here/recipe.toml" --model "$work/start"
         ;;
-    stage-1) on_packs stage-1 start --seed 1 --minutes 6 ;;
-    stage-2) on_packs stage-2 stage-1 --seed 2 --minutes 9 --set lr=2e-3 ;;
+    unpack) python -m hullwatch_train unpack "$work"/packs/*.zip -o "$work/unpacked" ;;
+    stage-1) stage stage-1 start --seed 1 --minutes 5.5 ;;
+    stage-2) stage stage-2 stage-1 --seed 2 --minutes 9 --set lr=2e-3 ;;
+    mvsegnet-slim | separable-unet) from_scratch "$step" "$step" --compile --teacher "$work/stage-2" ;;
+    *-untaught) from_scratch "$step" "${step%-untaught}" --compile ;;
+    mvsegnet) from_scratch mvsegnet mvsegnet --teacher "$work/stage-2" --set batch=16 --set lr=2e-3 ;;
     ship) # One step that changes no weight; the thresholds are then fitted on the held-back images, uncompressed.
-        train "$data" fitted stage-2 --terms "$terms" --set lr=0 --set freeze_norm=true --set mine_epochs=0 \
-            --set batch=2 --set epoch_crops=2 --set cache_mb=0
+        train "$data" fitted separable-unet-edge --init "$work/stage-2" --set lr=0 \
+            --set freeze_norm=true --set mine_epochs=0 --set batch=2 --set epoch_crops=2 --set cache_mb=0
         python -m hullwatch export "$work/fitted" -o "$repo/$bundle"
         ;;
     *) echo "no step is named $step" >&2 && exit 2 ;;

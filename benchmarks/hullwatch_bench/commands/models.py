@@ -23,13 +23,15 @@ def models(
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes a GPU if there is one.")] = "auto",
     seconds: Annotated[float, typer.Option(min=0.001, help="Time allowed for each model and batch size.")] = 12.0,
     memory_gb: Annotated[float, typer.Option(min=0.001, help="Memory allowed for activations on a CPU.")] = 3.0,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Time in half precision, on a GPU.")] = False,
+    compiled: Annotated[bool, typer.Option("--compile", help="Time after torch.compile.")] = False,
     json: options.Json = False,
 ) -> None:
     """Parameters, multiply-accumulates and latency of each network, beside the published figures."""
     with needs_extra("train"):
         from hullwatch_bench.models import Timing, markdown, measure_models
 
-    rows = measure_models(model or (), Timing(size, device, seconds, memory_gb) if latency else None)
+    rows = measure_models(model or (), Timing(size, device, seconds, memory_gb, fp16, compiled) if latency else None)
     if json:
         print_json(rows)
     else:

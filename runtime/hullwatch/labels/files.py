@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 
-import orjson
 import yaml
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
 from PIL.Image import DecompressionBombError
 
 from hullwatch.errors import InputError
@@ -52,6 +49,8 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    import orjson  # a GPU box, which reads only YOLO folders, may lack it
+
     with reading(path):
         return _mapping(orjson.loads(read_text(path)))
 
@@ -68,6 +67,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def read_xml(path: Path) -> Element:
     """The root of an XML file. Each element's only attribute is the `line` on which it starts."""
+    from defusedxml import DefusedXmlException
+    from defusedxml.ElementTree import DefusedXMLParser
 
     class Builder(TreeBuilder):
         depth = 0
@@ -83,7 +84,10 @@ def read_xml(path: Path) -> Element:
 
     parser = DefusedXMLParser(target=Builder())
     with reading(path):
-        parser.feed(_read(path))
+        try:
+            parser.feed(_read(path))
+        except DefusedXmlException:
+            raise ValueError("it declares XML entities, which are not expanded; remove its DOCTYPE") from None
         return parser.close()
 
 
@@ -117,8 +121,6 @@ def _explain(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         line = error.object.count(b"\n", 0, error.start) + 1
         return f"line {line} is not UTF-8; save the file as UTF-8"
-    if isinstance(error, DefusedXmlException):
-        return "it declares XML entities, which are not expanded; remove its DOCTYPE"
     if isinstance(error, KeyError):
         return f"{error} is missing"
     if isinstance(error, TypeError | AttributeError):
