@@ -44,12 +44,11 @@ class Rigged(Options):
 class RiggedDetector(Detector):
     def check(self):
         """The faults begin once the model has passed its self-check."""
-        from hullwatch.outputs.udp import UdpSender
         from hullwatch.outputs.writer import StreamWriter
 
         super().check()
         self.flags = self.options.flags
-        infer, start, send = self.backend.run, StreamWriter.__init__, UdpSender.send
+        infer, start = self.backend.run, StreamWriter.__init__
 
         def run(tiles):
             if (self.flags / "backend-raises").exists():
@@ -63,12 +62,7 @@ class RiggedDetector(Detector):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             start(writer, path, frame)
 
-        def send_or_fail(sender, detection):
-            if (self.flags / "link-down").exists():
-                raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
-            send(sender, detection)
-
-        self.backend.run, StreamWriter.__init__, UdpSender.send = run, open_file, send_or_fail
+        self.backend.run, StreamWriter.__init__ = run, open_file
 
     def detect_many(self, paths, **keywords):
         flag = self.flags / paths[0].name

@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from hullwatch.addresses import parse_address
 from hullwatch.errors import InputError
 
 BackendName = Literal["auto", "tensorrt", "onnxruntime", "openvino", "torch"]
@@ -126,13 +127,12 @@ class Options:
 
 def ais_source(given: str | Path) -> Path | str:
     """A log's path, or a feed's address as text. AIS feeds have no login, so a user and password go no further."""
-    if not (url := re.match(r"(?i)([a-z]{2,}://|tcp:/?|udp:/?)(?:.*@)?([^@]*)", os.fspath(given), re.DOTALL)):
+    if not re.match(r"(?i)[a-z]{2,}://|tcp:|udp:", text := os.fspath(given)):
         return Path(given)
-    scheme = url[1].rstrip(":/").lower()
-    place = re.fullmatch(r"((?:[\w-]{1,63}\.)*[\w-]{0,63}|\[[\w:.%]+\]):(\d{1,5})/?(?:\?.*)?", url[2], re.ASCII)
-    if not (place and 0 < int(place[2]) < 1 << 16 and (scheme == "udp" or (scheme == "tcp" and place[1]))):
+    feed = parse_address(text)
+    if not (feed and feed.port and not feed.path and (feed.scheme == "udp" or (feed.scheme == "tcp" and feed.host))):
         raise InputError("--ais takes a file, tcp://HOST:PORT or udp://:PORT")
-    return f"{scheme}://{place[1]}:{place[2]}"
+    return str(feed)
 
 
 def matching_files(pattern: Path) -> list[Path]:

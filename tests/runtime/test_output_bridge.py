@@ -2,14 +2,13 @@
 
 import dataclasses
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pynmea2
 import pytest
 
-from hullwatch.errors import InputError, OutputError
-from hullwatch.outputs import udp
-from hullwatch.outputs.udp import UdpSender
+from hullwatch.errors import InputError
+from hullwatch.outputs.send import open_senders, sockets
 from hullwatch.results import Failure, UnseenVessel
 from made_detections import box, made_detection, write
 
@@ -74,20 +73,20 @@ def test_a_burst_reaches_a_listener_with_a_small_buffer(monkeypatch, family, hos
     heard = []
 
     def drain(_seconds=0):
-        while len(heard) < sender._sent:
-            heard.append(listener.recv(200))
+        with suppress(BlockingIOError):
+            while True:
+                heard.append(listener.recv(200))
 
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32_768)
-    listener.settimeout(5)
-    monkeypatch.setattr(udp.time, "sleep", drain)  # the listener runs only while the sender pauses
-    with closing(listener), UdpSender(f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}") as sender:
-        assert sender._socket.getsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST)
-        sender.send(made_detection([HULL]))
-        sender.send(scene(*[{}] * 2005))
+    listener.setblocking(False)
+    monkeypatch.setattr(sockets.time, "sleep", drain)  # the listener runs only while the sender pauses
+    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    with closing(listener), open_senders([], address) as senders:
+        senders.send_scene(made_detection([HULL]))
+        senders.send_scene(scene(*[{}] * 2005))
+        senders.flush()
         drain()
-        sender.close()
-        with pytest.raises(OutputError, match="cannot send targets"):
-            sender.send(scene({}))
+        assert senders._peers[0].link._socket.getsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST)
     assert [target.target_number for datagram in heard for target in parsed(datagram)] == list(range(1, 2006))
 
 
@@ -102,7 +101,7 @@ def test_a_bad_address_is_refused(monkeypatch, address):
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
     with pytest.raises(InputError, match="--udp"):
-        UdpSender(address)
+        open_senders([], address)
 
 
 def test_the_compact_table(tmp_path):

@@ -164,17 +164,22 @@ def test_targets_go_out_once_while_results_cannot_be_written(rig):
             bridge.recv(200)
 
 
-def test_targets_that_were_not_sent_are_a_problem_until_some_are(rig):
+def test_targets_that_were_not_sent_are_a_problem_until_some_are(rig, monkeypatch):
+    def unreachable(*_):
+        raise OSError(101, "Network is unreachable")
+
     with socket.socket(type=socket.SOCK_DGRAM) as bridge:
         bridge.bind(("127.0.0.1", 0))
         rig.start(udp=f"127.0.0.1:{bridge.getsockname()[1]}")
-        (rig.flags / "link-down").touch()
+        monkeypatch.setattr(socket.socket, "sendto", unreachable)
         rig.drop("a.tif", 1)
         rig.problem("targets were not sent")
         assert rig.ships("a.tif") == 1
-        (rig.flags / "link-down").unlink()
+        monkeypatch.undo()
         rig.drop("b.tif", 1)
         rig.until(lambda: rig.health()["ok"])
+        assert rig.health()["counters"]["udp_failures"] == 1
+        assert [(link["sent"], link["dropped"]) for link in rig.health()["links"]] == [(1, 1)]
 
 
 def on(device):

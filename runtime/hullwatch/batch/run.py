@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hullwatch.detector import Detector
-from hullwatch.errors import InputError, OutputError
+from hullwatch.errors import InputError
 from hullwatch.inference.pipeline import Stopwatch
 from hullwatch.inference.scan import Progress
 from hullwatch.options import Options
@@ -72,9 +72,9 @@ def run_batch(
         results = stack.enter_context(open_outputs(outputs, [*paths, *options.files], format, mask))
         bridge = None
         if udp is not None:
-            from hullwatch.outputs.udp import UdpSender
+            from hullwatch.outputs.send import open_senders
 
-            bridge = stack.enter_context(UdpSender(udp))
+            bridge = stack.enter_context(open_senders([], udp))
         if ray is None:
             detector = batch.detector = stack.enter_context(Detector(options=options))
             log.info("using %s", detector)
@@ -101,12 +101,10 @@ def run_batch(
                     result.add(found)
             batch.scenes += 1
             batch.ships += len(found)
-            try:
-                if bridge is not None:
-                    bridge.send(found)
-            except OutputError as error:
-                log.error("%s", error)
-                batch.failures += 1
+            if bridge is not None:
+                bridge.send_scene(found)
+                bridge.flush()  # or a large archive would outrun the queue
+        batch.failures += bridge.udp_failures if bridge else 0
     if ray is not None and not batch.failures:
         journal.unlink()
     ais.tell()

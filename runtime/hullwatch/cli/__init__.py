@@ -11,9 +11,11 @@ import signal
 import sys
 from typing import Annotated, Any
 
+import click
 import typer
 
 from hullwatch import __version__
+from hullwatch.addresses import without_logins
 from hullwatch.cli.console import Messages, say
 from hullwatch.cli.options import refuse_repeats
 from hullwatch.errors import HullwatchError
@@ -50,6 +52,14 @@ class _Commands(typer.core.TyperGroup):
         if command is not None:
             refuse_repeats(command.make_parser(typer.Context(command, resilient_parsing=True)).parse_args([*rest])[2])
         return name, command, rest
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # it quotes a stray word, which may be an address with a password
+            if (message := without_logins(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(message, error.ctx) from None
 
 
 def build_app(wanted: str = "") -> typer.Typer:

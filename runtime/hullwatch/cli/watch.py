@@ -51,6 +51,14 @@ def _station_config(
     udp: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Send each scene's ships there as NMEA 0183 TLL targets.")
     ] = None,
+    send: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Send the ships there; repeat it: nmea+udp://, nmea+tcp://, nmea+listen://, cot+udp://, cot+tcp://, "
+            "cot+tls://, mqtt:// or mqtts:// and HOST[:PORT], or stdout.",
+        ),
+    ] = None,
     keep_days: Annotated[
         float | None,
         typer.Option(metavar="DAYS", help="Delete results, and their scenes in INBOX, at this age. [default: never]"),
@@ -76,7 +84,9 @@ def _station_config(
     if unknown := set(format or ()) - set(EXTRA_FORMATS):
         raise typer.BadParameter(f"{min(unknown)!r} is none of {', '.join(EXTRA_FORMATS)}", param_hint="--format")
     formats = tuple(dict.fromkeys([*(format or ()), *["report"] * report]))
-    return StationConfig(inbox, output, options, formats, udp, settle, stall, keep_days, low_disk_mb, once, name)
+    return StationConfig(
+        inbox, output, options, formats, udp, settle, stall, keep_days, low_disk_mb, once, name, tuple(send or ())
+    )
 
 
 @app.command("watch")
@@ -109,5 +119,6 @@ def given_options(words: list[str]) -> dict[str, Any]:
     for table, source in tables:
         texts = as_arguments(table, source, _keys(command))
         for key, value in table.items():
-            options[key.replace("_", "-")] = texts[key.replace("-", "_")] if isinstance(value, str) else value
+            is_text = isinstance(value, str) or key == "send"
+            options[key.replace("_", "-")] = texts[key.replace("-", "_")] if is_text else value
     return options

@@ -1,4 +1,4 @@
-"""Ships as NMEA 0183 TLL sentences, which a radar or a chart display shows as targets."""
+"""Ships as NMEA 0183 TLL and TTM sentences, which a radar or a chart display shows as targets."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from hullwatch.results import Detection, Ship
 TALKER = "RA"  # a radar's talker ID, the only one from which some displays accept targets
 LONGEST_SENTENCE = 82
 MINUTE_STEPS = 10_000  # a fifth of a metre
+NAUTICAL_MILE_M = 1852
+TRACKING, LOST = "T", "L"
 URGENCY = {"unmatched": 0, "no_data": 1, "matched": 2}
 _RESERVED = re.compile(r"[^ -}]|[$*,!\\^]")
 
@@ -27,13 +29,42 @@ def by_urgency(ships: Sequence[Ship]) -> list[Ship]:
 def sentences(detection: Detection) -> Iterator[str]:
     """A scene's targets, numbered from 01, each with its line ending. Ships with no position are left out."""
     for number, ship in enumerate(by_urgency(detection.ships), 1):
-        if ship.lat is None or ship.lon is None:
-            continue
         # Numbers past 99 get a third digit. Reusing a number would move an earlier, more urgent target.
-        head = f"{TALKER}TLL,{number:02},{_angle(ship.lat, 2, 'NS')},{_angle(ship.lon, 3, 'EW')},"
-        tail = f",{_clock(ship.time)},T,"
-        body = head + _label(ship)[: LONGEST_SENTENCE - len(f"${head}{tail}*00\r\n")].rstrip() + tail
-        yield f"${body}*{reduce(xor, body.encode()):02X}\r\n"
+        if ship.lat is not None:
+            yield tll(number, ship)
+
+
+def tll(number: int, ship: Ship, status: str = TRACKING) -> str:
+    """A target's latitude and longitude."""
+    assert ship.lat is not None and ship.lon is not None
+    head = f"TLL,{number:02},{_angle(ship.lat, 2, 'NS')},{_angle(ship.lon, 3, 'EW')},"
+    return _sentence(head, ship, f",{_clock(ship.time)},{status},")
+
+
+def ttm(number: int, ship: Ship, origin: tuple[float, float], status: str = TRACKING) -> str:
+    """A target's range and true bearing from `origin`, a longitude and latitude, and its speed and true course.
+
+    The closest point of approach is left to the display, which knows how its own ship moves.
+    """
+    from pyproj import Geod
+
+    bearing_deg, _, range_m = Geod(ellps="WGS84").inv(*origin, ship.lon, ship.lat)
+    speed = "" if ship.speed_kn is None else f"{ship.speed_kn:.1f}"
+    head = f"TTM,{number:02},{range_m / NAUTICAL_MILE_M:.4f},{_direction(bearing_deg, 2)},T,"
+    head += f"{speed},{_direction(ship.course_deg, 1)},T,,,N,"
+    return _sentence(head, ship, f",{status},,{_clock(ship.time)},A")
+
+
+def _sentence(head: str, ship: Ship, tail: str) -> str:
+    """The ship's name goes between `head` and `tail`, cut to fit."""
+    name = " ".join(_RESERVED.sub(" ", ship.vessel_name or "").split())
+    room = LONGEST_SENTENCE - len(f"${TALKER}{head}{tail}*00\r\n")
+    body = TALKER + head + label(ship, name)[:room].rstrip() + tail
+    return f"${body}*{reduce(xor, body.encode()):02X}\r\n"
+
+
+def _direction(degrees: float | None, decimals: int) -> str:
+    return "" if degrees is None else f"{round(degrees % 360, decimals) % 360:.{decimals}f}"
 
 
 def _angle(degrees: float, digits: int, signs: str) -> str:
@@ -47,9 +78,10 @@ def _clock(time: str | None) -> str:
     return "{}{}{}.{:0<2}".format(*found.groups("")) if found else ""
 
 
-def _label(ship: Ship) -> str:
+def label(ship: Ship, name: str) -> str:
+    """What a display calls a ship. `name` is as much of its AIS name as the format can carry."""
     if ship.ais_status == "matched":
-        return " ".join(_RESERVED.sub(" ", ship.vessel_name or "").split()) or f"{ship.mmsi:09}"
+        return name or f"{ship.mmsi:09}"
     return f"{'NO AIS' if ship.ais_status == 'unmatched' else 'SHIP'} {ship.length_m or 0:.0f}M"
 
 

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ class StationConfig:
     low_disk_mb: int = 1000
     once: bool = False
     name: str | None = None  # None stands for the host's name
+    send: tuple[str, ...] = field(default=(), repr=False)  # addresses, which may hold passwords
 
     def __post_init__(self) -> None:
         if not 0 <= self.settle_s < math.inf:
@@ -81,12 +82,16 @@ def as_arguments(table: Mapping[str, Any], file: Path, known: Collection[str]) -
         if name not in known:
             names = ", ".join(sorted(known)).replace("_", "-")
             raise InputError(f"{file}: {key!r} is no option of hullwatch watch; the keys are {names}")
-        if isinstance(value, dict) or (isinstance(value, list) and name not in ("format", "bands")):
+        if isinstance(value, dict) or (isinstance(value, list) and name not in ("format", "bands", "send")):
             raise InputError(f"{file}: {key} takes one value, not a list or a table")
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
         options[name] = words if name == "format" else ",".join(words)
         beside = file.absolute().parent / os.path.expanduser(",".join(words))
-        if name == "ais" and isinstance(feed := ais_source(words[0]), str):
+        if name == "send":
+            from hullwatch.outputs.send.destination import with_absolute_files
+
+            options[name] = [with_absolute_files(word, file.absolute().parent) for word in words]
+        elif name == "ais" and isinstance(feed := ais_source(words[0]), str):
             options[name] = feed
         elif name in _PATH_KEYS or (name == "model" and ("/" in words[0] or os.path.exists(beside))):
             options[name] = str(beside)

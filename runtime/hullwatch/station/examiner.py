@@ -62,19 +62,8 @@ class Examiner:
         summary = _summary(detections) | ({"error": str(errors[0])} if errors else {})
         return messages.Examined(digest, summary, has_results=bool(detections))
 
-    def send_targets(self) -> messages.Done:
-        """A link that is down holds nothing up, because its targets would be stale by the time it came back."""
-        from hullwatch.outputs.udp import UdpSender
-
-        try:
-            with UdpSender(self._config.udp or "") as sender:
-                for found in self._found:
-                    if isinstance(found, Detection):
-                        sender.send(found)
-                    self._heartbeat()
-        except (HullwatchError, OSError) as error:
-            return messages.Done((str(error),))
-        return messages.Done()
+    def targets(self) -> messages.Targets:
+        return messages.Targets([Detection(one.ships, one.scene) for one in self._found if isinstance(one, Detection)])
 
     def write(self, job: messages.Write) -> messages.Done:
         errors = []

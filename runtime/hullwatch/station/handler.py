@@ -15,6 +15,7 @@ from typing import Any
 
 from hullwatch.errors import OutputError
 from hullwatch.files import is_full
+from hullwatch.outputs.send import Senders
 from hullwatch.station import messages
 from hullwatch.station.config import StationConfig
 from hullwatch.station.inbox import Arrival, Inbox
@@ -44,20 +45,20 @@ class Handler:
         outbox: Outbox,
         ask: Callable[[object], Any],
         counters: Counter[str],
+        senders: Senders,
     ) -> None:
         self._config, self._state, self._inbox, self._outbox, self._ask = config, state, inbox, outbox, ask
-        self._counters = counters
+        self._counters, self._senders = counters, senders
         self.held: dict[str, str] = {}
         self._retries: Counter[str] = Counter()
-        self._sent: dict[str, str] = {}  # the stamp of each unfinished scene whose targets were sent or tried
-        self._udp_error: str | None = None
+        self._sent: dict[str, str] = {}  # the stamp of each unfinished scene whose targets were queued
         self._set_aside_in_a_row = 0
         # Crashes are kept in memory only, so that a killed station or a power cut never counts against a file.
         self._crashes: dict[str, tuple[str, list[messages.Crash]]] = {}  # with the file's stamp at the time
 
     def handle(self, arrival: Arrival) -> None:
         name = arrival.name
-        has_targets = self._config.udp is not None and self._sent.get(name) != arrival.stamp
+        has_targets = bool(self._senders) and self._sent.get(name) != arrival.stamp
         try:
             if name in self.held and not has_targets and is_full(self._config.private):
                 self._hold(name, FULL)  # examining it again would only delay the targets of newer scenes
@@ -72,7 +73,7 @@ class Handler:
     def problems(self) -> list[str]:
         for name in {*self.held, *self._crashes, *self._sent} - self._inbox.waiting.keys():
             self._finish(name)
-        problems = [f"the last targets were not sent: {self._udp_error}"] if self._udp_error else []
+        problems = self._senders.problems()
         if self._set_aside_in_a_row >= MOST_SET_ASIDE_IN_A_ROW:
             problems.append(f"the last {self._set_aside_in_a_row} scenes were all set aside")
         return [*problems, *self.held.values()]
@@ -117,14 +118,12 @@ class Handler:
         return True
 
     def _send_targets(self, arrival: Arrival) -> bool:
-        if self._config.udp is None or self._sent.get(arrival.name) == arrival.stamp:
+        if not self._senders or self._sent.get(arrival.name) == arrival.stamp:
             return True
-        if self._failed(arrival, done := self._ask(messages.SendTargets())):
+        if self._failed(arrival, targets := self._ask(messages.GiveTargets())):
             return False
-        self._sent[arrival.name], self._udp_error = arrival.stamp, next(iter(done.errors), None)
-        if self._udp_error:
-            self._counters["udp_failures"] += 1
-            log.warning("targets were not sent: %s", self._udp_error, extra=event("udp_failed", scene=arrival.name))
+        self._senders.send_file(targets.detections)
+        self._sent[arrival.name] = arrival.stamp
         return True
 
     def _publish(self, arrival: Arrival, drafts: Path, answer: messages.Examined, seconds: float) -> None:

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -80,7 +80,9 @@ class Health:
     def due(self) -> bool:
         return time.monotonic() - self._checked >= SOONEST_S
 
-    def write(self, status: str, problems: list[str], current: str | None) -> None:
+    def write(
+        self, status: str, problems: list[str], current: str | None, links: Sequence[dict[str, Any]] = ()
+    ) -> None:
         """Write the files when something changes, and also at intervals, so that an old file means a dead station."""
         now = self._checked = time.monotonic()
         free_mb, ready, worker = self._free_mb(), self._supervisor.ready, self._supervisor.worker
@@ -102,6 +104,7 @@ class Health:
             "last_success": self._last_success,
             "set_aside": sum(name in self._inbox.tree.files for name in self._set_aside),
             "passed_over": self._passed_over,
+            "links": list(links),
             "counters": dict(self._counters),
             "versions": {"hullwatch": __version__, "python": platform.python_version()}
             | (ready.versions if ready else {}),

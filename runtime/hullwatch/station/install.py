@@ -23,6 +23,7 @@ from urllib.parse import urlsplit
 import jinja2
 
 import hullwatch
+from hullwatch.addresses import without_logins
 from hullwatch.backends.selfcheck import check_bundle
 from hullwatch.bundle import load_bundle
 from hullwatch.engines import cache, jetson
@@ -31,7 +32,7 @@ from hullwatch.engines.gpu import find_gpu, gpu_is_fitted
 from hullwatch.engines.library import library_for
 from hullwatch.errors import HullwatchError, InputError, OutputError, UnavailableError
 from hullwatch.files import atomic_path, cache_folder
-from hullwatch.outputs.udp import split_address
+from hullwatch.outputs.send import parse_destinations
 from hullwatch.station.config import StationConfig
 
 log = logging.getLogger(__name__)
@@ -73,8 +74,7 @@ def install(
     """
     if not re.fullmatch(r"[A-Za-z_][\w.-]{0,31}", user, re.ASCII):
         raise InputError(f"--user is the name of an account, not {user!r}")
-    if config.udp is not None:
-        split_address(config.udp)
+    parse_destinations(config.send, config.udp)
     if config.once:
         raise InputError("--once would end the service, which systemd would then start again; leave it out")
     if root is None:
@@ -91,13 +91,17 @@ def install(
         if root is None:
             raise InputError(refusal)
         log.warning("%s", refusal)
+    settings = files[CONFIG] if CONFIG in files else under(root, CONFIG).read_text(encoding="utf-8")
+    secret = without_logins(settings) != settings
     for path, text in files.items():
-        _write(under(root, path), text)
+        _write(under(root, path), text, 0o600 if secret and path == CONFIG else 0o644)
+    if secret:
+        under(root, CONFIG).chmod(0o600)  # also where the password was added by hand
     made = [folder for folder in dict.fromkeys((config.inbox, config.outdir)) if not under(root, folder).exists()]
     for folder in made:
         _make_folder(under(root, folder))
         under(root, folder).chmod(0o775)
-    made += _copy_engines(root)
+    made += _copy_engines(root) + [CONFIG] * secret
     commands = [["systemd-sysusers", str(SYSUSERS)]] if user == ACCOUNT else []
     commands += [["chown", "-R", f"{user}:", *map(os.path.normpath, made)]] if made else []
     commands += [
@@ -156,7 +160,8 @@ def _access(config: StationConfig) -> dict[Path, bool]:
     A file or a model is reached through its parent, so that a rotated log or a replaced model is seen too.
     """
     model = [Path(config.options.model)] if os.path.isabs(config.options.model or "") and config.options.model else []
-    named = [path if path.parent in (*HIDDEN, Path("/")) else path.parent for path in (*model, *config.options.files)]
+    files = [*model, *config.options.files, *(file for one in parse_destinations(config.send) for file in one.files)]
+    named = [path if path.parent in (*HIDDEN, Path("/")) else path.parent for path in files]
     code = (sys.prefix, sys.base_prefix, os.path.dirname(hullwatch.__file__), *_python_path(), *_library_path())
     wanted = dict.fromkeys((*map(Path, code), *named, *(path.resolve() for path in model)), False)
     wanted |= {config.inbox: config.keep_days is not None} | {config.outdir: True}
@@ -202,10 +207,13 @@ def _quoted(value: object) -> str:
 def _addresses(config: StationConfig) -> list[str] | None:
     """The addresses that the options name. None if one is a host's name or a port to listen on, which needs any."""
     feeds = [value for value in vars(config.options).values() if isinstance(value, str) and "://" in value]
-    if any(feed.startswith("udp://") for feed in feeds):
+    destinations = [one for one in parse_destinations(config.send, config.udp) if one.scheme.transport != "stdout"]
+    if any(feed.startswith("udp://") for feed in feeds) or any(
+        one.scheme.transport == "listen" for one in destinations
+    ):
         return None
     try:
-        urls = [*feeds, f"udp://{config.udp.strip()}"] if config.udp else feeds
+        urls = [*feeds, *map(str, destinations)]
         return [str(ipaddress.ip_address(urlsplit(url).hostname or "")) for url in urls]
     except ValueError:
         return None
@@ -244,14 +252,15 @@ def _make_folder(folder: Path) -> None:
         folder.chmod(0o755)
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: str, mode: int) -> None:
     """An earlier file with other contents is kept beside it."""
     _make_folder(path.parent)
     if path.exists() and path.read_bytes() != text.encode():
-        shutil.copy2(path, f"{path}.bak")
+        Path(shutil.copy2(path, f"{path}.bak")).chmod(0o600)  # it may hold a password
     with atomic_path(path) as draft:
+        draft.touch()
+        draft.chmod(mode)
         draft.write_text(text, encoding="utf-8")
-        draft.chmod(0o644)
 
 
 def _copy_engines(root: Path | None) -> list[Path]:

@@ -20,8 +20,8 @@ class Examine:
 
 
 @dataclass(frozen=True)
-class SendTargets:
-    """Send the ships of the scene just examined over UDP."""
+class GiveTargets:
+    """Hand over the ships of the scene just examined. The station keeps the links, so that they outlast any worker."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,11 @@ class Examined:
 
 
 @dataclass(frozen=True)
+class Targets:
+    detections: list[Any]  # each a `Detection`, with only its ships and its record
+
+
+@dataclass(frozen=True)
 class Skipped:
     why: str
 
@@ -73,7 +78,7 @@ UNCHANGED, INCOMPLETE, BAND = Skipped("unchanged"), Skipped("incomplete"), Skipp
 
 @dataclass(frozen=True)
 class Done:
-    errors: tuple[str, ...] = ()  # why targets were not sent, or why this scene cannot have a format
+    errors: tuple[str, ...] = ()  # why this scene cannot have a format
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,11 @@ def _metrics(health: Mapping[str, Any]) -> Iterator[tuple[str, str, Samples]]:
         yield name, help, [({}, value)]
     for name, help in COUNTERS.items():
         yield f"{name}_total", help, [({}, health["counters"][name])]
+    links = [({"address": link["address"]}, link) for link in health.get("links", ())]
+    yield "link_up", "0 if a link of --send is down.", [(at, link["state"] != "down") for at, link in links]
+    yield "link_queued_messages", "Messages that wait for a link.", [(at, link["queued"]) for at, link in links]
+    for name in ("sent", "dropped"):
+        yield f"link_{name}_total", f"Messages that a link {name}.", [(at, link[name]) for at, link in links]
     yield "free_bytes", "Free disk space.", [({"disk": disk}, mb * 1e6) for disk, mb in health["free_mb"].items()]
     yield "build_info", "The versions of the software.", [(health["versions"], 1)]
     yield "model_info", "The model in use.", [(health["model"] or {}, health["model"] and 1)]

@@ -13,6 +13,7 @@ from typing import Any
 
 from hullwatch.errors import InputError
 from hullwatch.files import is_full
+from hullwatch.outputs.send import open_senders
 from hullwatch.station import messages
 from hullwatch.station.config import StationConfig
 from hullwatch.station.handler import RETRY_S, WRITE_ERRORS, Handler
@@ -49,12 +50,15 @@ class Station:
         self._config = config = _checked(config)
         self._counters = Counter(dict.fromkeys(COUNTERS, 0))
         with ExitStack() as stack:
+            self._senders = stack.enter_context(open_senders(config.send, config.udp, config.name))
             self._state = stack.enter_context(closing(State(config.outdir, config.private)))
             self._outbox = Outbox(config, self._state)
             self._supervisor = stack.enter_context(closing(Supervisor(config, self._state, self._counters)))
             self._inbox = Inbox(config, self._state.finished)
             stack.callback(self._inbox.tree.close)
-            self._handler = Handler(config, self._state, self._inbox, self._outbox, self._ask, self._counters)
+            self._handler = Handler(
+                config, self._state, self._inbox, self._outbox, self._ask, self._counters, self._senders
+            )
             self._health = Health(config, self._state, self._outbox, self._inbox, self._supervisor, self._counters)
             self._ais = None
             if config.options.ais is not None:
@@ -89,6 +93,7 @@ class Station:
                     self._step()
         finally:
             self._current = None
+            self._senders.close()
             self._report("stopped")
             log.info("stopped", extra=event("stopped", backlog=len(self._inbox.waiting)))
         failures = self._counters["scenes_set_aside"] + self._counters["format_failures"]
@@ -109,7 +114,7 @@ class Station:
         if not self._config.once or self._supervisor.ready is None or not self._housekeeping_at or not idle():
             return False
         self._inbox.refresh(thorough=True)
-        return idle()
+        return idle() and self._senders.flush(TICK_S)
 
     def _step(self) -> None:
         self._watch()
@@ -204,17 +209,14 @@ class Station:
         return [problem] if problem else []
 
     def _report(self, status: str) -> None:
-        self._health.write(status, self._problems(), self._current)
+        self._counters["udp_failures"] = self._senders.udp_failures
+        self._health.write(status, self._problems(), self._current, self._senders.states())
 
 
 def _checked(config: StationConfig) -> StationConfig:
     """Make the paths absolute, and refuse a setting that would fail for every scene."""
     if not config.inbox.is_dir():
         raise InputError(f"{config.inbox} is no folder; make the inbox, or mount it, first")
-    if config.udp is not None:
-        from hullwatch.outputs.udp import UdpSender
-
-        UdpSender(config.udp).close()
     return replace(
         config, inbox=config.inbox.absolute(), outdir=config.outdir.absolute(), options=config.options.absolute()
     )

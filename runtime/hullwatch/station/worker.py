@@ -75,7 +75,7 @@ def _answer(examiner: Examiner, job: Any) -> object:
             return examiner.examine(job)
         if isinstance(job, messages.Write):
             return examiner.write(job)
-        return examiner.send_targets() if isinstance(job, messages.SendTargets) else examiner.canary_check(job)
+        return examiner.targets() if isinstance(job, messages.GiveTargets) else examiner.canary_check(job)
     except (HullwatchError, OSError) as error:
         # A device that has failed once may go on failing until its process is replaced.
         restart = isinstance(error, InferenceError | UnavailableError) or type(error) is HullwatchError
