@@ -9,6 +9,7 @@ import numbers
 import operator
 import os
 import re
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,17 +19,43 @@ from hullwatch.errors import InputError
 
 BackendName = Literal["auto", "tensorrt", "onnxruntime", "openvino", "torch"]
 Precision = Literal["auto", "fp32", "fp16", "int8"]
-FILES = ("engine", "aoi", "land", "ignore", "ais")
-SCENE_OPTIONS = ("bands", "range", "nodata", "gsd", "time", "fps")
+FILES = ("engine", "aoi", "land", "ignore", "ais", "telemetry")
+
+
+class CameraOptions(NamedTuple):
+    """What the user says of a camera, beside what its files do. The fields are those of `Options`."""
+
+    camera: bool = True
+    telemetry: Path | str | None = None
+    telemetry_offset: float | None = None
+    takeoff_height: float | None = None
+    camera_height: float | None = None
+    camera_heading: float | None = None
+    camera_pitch: float | None = None
+    fov: float | None = None
+    utc_offset: float | None = None
+
+
+SCENE_OPTIONS = ("bands", "range", "nodata", "gsd", "time", "fps", *CameraOptions._fields)
 """These can change from one call to the next without loading the model again."""
+_CAMERA_RANGES = {
+    "telemetry_offset": (-1e6, 1e6),
+    "takeoff_height": (-500, 9000),
+    "camera_height": (1, 40_000),
+    "camera_heading": (-360, 360),
+    "camera_pitch": (-90, 0),
+    "fov": (0.1, 170),
+    "utc_offset": (-12, 14),
+}
 
 
 class Reading(NamedTuple):
-    """How a source's values become a picture, where the user says so. The fields are those of `Options`."""
+    """How a source becomes a placed picture, where the user says so. The fields are those of `Options`."""
 
     bands: tuple[int, ...] | None = None
     range: tuple[float, float] | None = None
     nodata: float | None = None
+    camera: CameraOptions = CameraOptions()
 
 
 AS_STORED = Reading()
@@ -81,12 +108,30 @@ class Options:
         None, "FILE|tcp://HOST:PORT|udp://:PORT", "An AIS log, or a live feed, to match the ships against."
     )
     fps: float = _option(1.0, "N", "Frames to examine in each second of a video.")
+    camera: bool = _option(True, None, "Leave drone photographs and video in pixels, whatever their metadata says.")
+    telemetry: Path | str | None = _option(
+        None, "FILE|udp://:PORT", "A video's DJI subtitles or CSV flight log. [default: the .srt beside it]"
+    )
+    telemetry_offset: float | None = _option(None, "SECONDS", "How far into the flight log the video starts.")
+    takeoff_height: float | None = _option(
+        None, "METRES", "The take-off point's height above the water. [default: 0, with a wider position error]"
+    )
+    camera_height: float | None = _option(None, "METRES", "The camera's height above the water, where files lack it.")
+    camera_heading: float | None = _option(None, "DEGREES", "The camera's true heading, where files lack it.")
+    camera_pitch: float | None = _option(
+        None, "DEGREES", "The camera's pitch, where files lack it: 0 is level, and -90 straight down."
+    )
+    fov: float | None = _option(
+        None, "DEGREES", "The field of view from left edge to right. [default: from the focal length]"
+    )
+    utc_offset: float | None = _option(None, "HOURS", "How far the camera's clock is ahead of UTC, such as 2 or -3.5.")
 
     def __post_init__(self) -> None:
-        self._convert([name for name in FILES if name != "ais"], Path, "a path")
+        self._convert([name for name in FILES if name not in ("ais", "telemetry")], Path, "a path")
         self._convert(["ais"], ais_source, "a path, or a feed's address")
+        self._convert(["telemetry"], telemetry_source, "a path, or a feed's address")
         self._convert(["tile"], operator.index, "a whole number")
-        self._convert(["threshold", "gsd", "fps", "nodata"], _real, "a number")
+        self._convert(["threshold", "gsd", "fps", "nodata", *_CAMERA_RANGES], _real, "a number")
         self._convert(["bands"], lambda bands: tuple(map(operator.index, bands)), "numbers from 1, such as (3, 2, 1)")
         self._convert(["range"], lambda ends: tuple(map(_real, ends)), "two numbers, such as (0, 3000)")
         if self.range is not None and not (len(self.range) == 2 and 0 < self.range[1] - self.range[0] < math.inf):
@@ -98,6 +143,9 @@ class Options:
         for name in ("gsd", "fps"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name} must be above 0, not {value}")
+        for name, (low, high) in _CAMERA_RANGES.items():
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                raise InputError(f"--{name.replace('_', '-')} must be from {low:,g} to {high:,g}, not {value:g}")
 
     @property
     def files(self) -> list[Path]:
@@ -108,7 +156,8 @@ class Options:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.bands, self.range, self.nodata)
+        camera = CameraOptions(*(getattr(self, name) for name in CameraOptions._fields))
+        return Reading(self.bands, self.range, self.nodata, camera)
 
     def absolute(self) -> Options:
         """The same options for a process with another working folder."""
@@ -133,6 +182,16 @@ def ais_source(given: str | Path) -> Path | str:
     if not (feed and feed.port and not feed.path and (feed.scheme == "udp" or (feed.scheme == "tcp" and feed.host))):
         raise InputError("--ais takes a file, tcp://HOST:PORT or udp://:PORT")
     return str(feed)
+
+
+def telemetry_source(given: str | Path) -> Path | str:
+    """A file's path, or as text the address on which MAVLink arrives."""
+    if not re.match(r"(?i)[a-z]{2,}://|udp:", os.fspath(given)):
+        return Path(given)
+    with suppress(InputError):
+        if str(address := ais_source(given)).startswith("udp:"):
+            return address
+    raise InputError("--telemetry takes a file or udp://:PORT")
 
 
 def matching_files(pattern: Path) -> list[Path]:

@@ -26,7 +26,7 @@ PROPERTIES = (
     "id", "source", "time", "frame", "score", "x_px", "y_px", "length_px", "width_px", "lon", "lat",
     "length_m", "width_m", "area_m2", "axis_deg", "size_class", "quad", "ais_status", "mmsi",
     "vessel_name", "video_frame", "video_s", "ais_distance_m", "ais_age_s", "ais_speed_kn", "ais_course_deg",
-    "vessel_type", "track_id", "speed_kn", "course_deg",
+    "vessel_type", "track_id", "speed_kn", "course_deg", "position_error_m",
 )  # fmt: skip
 
 
@@ -74,6 +74,7 @@ class Ship:
     track_id: int | None = None
     speed_kn: float | None = None
     course_deg: float | None = None
+    position_error_m: float | None = None
 
     def properties(self) -> dict[str, Any]:
         """The properties that a result gives this ship, as plain values that `json.dumps` takes."""
@@ -121,6 +122,7 @@ class SceneRecord:
     part: str | None = None  # which scene it is of a file that holds several
     ignored: int = 0  # detections that --ignore left out as fixed things
     unexamined: Mapping[str, Any] | None = field(default=None, repr=False)  # where; see `scenes.unexamined`
+    camera: Mapping[str, Any] | None = field(default=None, repr=False)  # the pose and lens that placed a picture
 
     @property
     def looked_at(self) -> float:

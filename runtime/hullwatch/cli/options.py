@@ -98,5 +98,11 @@ def parse_time(text: str) -> datetime:
     return time
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {"bands": parse_bands, "range": parse_range, "time": parse_time, "ais": str}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "bands": parse_bands,
+    "range": parse_range,
+    "time": parse_time,
+    "ais": str,
+    "telemetry": str,
+}
 """For the fields that the command line gives as text of their own form."""

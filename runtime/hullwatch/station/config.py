@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hullwatch.errors import InputError
-from hullwatch.options import FILES, Options, ais_source
+from hullwatch.options import FILES, Options, ais_source, telemetry_source
 
 ENDINGS = {
     "geojson": ".geojson",
@@ -29,6 +29,7 @@ ENDINGS = {
 """What each format adds to a scene's name."""
 EXTRA_FORMATS = tuple(name for name in ENDINGS if name not in ("geojson", "report"))
 LONGEST_NAME = 100
+_FEEDS = {"ais": ais_source, "telemetry": telemetry_source}
 _PATH_KEYS = ("inbox", "output", *FILES)
 
 
@@ -91,7 +92,7 @@ def as_arguments(table: Mapping[str, Any], file: Path, known: Collection[str]) -
             from hullwatch.outputs.send.destination import with_absolute_files
 
             options[name] = [with_absolute_files(word, file.absolute().parent) for word in words]
-        elif name == "ais" and isinstance(feed := ais_source(words[0]), str):
+        elif name in _FEEDS and isinstance(feed := _FEEDS[name](words[0]), str):
             options[name] = feed
         elif name in _PATH_KEYS or (name == "model" and ("/" in words[0] or os.path.exists(beside))):
             options[name] = str(beside)
