@@ -241,6 +241,7 @@ def test_a_module_understands_its_options(call, monkeypatch):
         sys.exit(parser.parse_known_args()[1] or "understood")
 
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.setattr(TyperCommand, "invoke", lambda command, context: sys.exit("understood"))
     monkeypatch.setattr(sys, "argv", list(call))
     with pytest.raises(SystemExit, match=r"^understood$"):
         runpy.run_module(call[0], run_name="__main__")

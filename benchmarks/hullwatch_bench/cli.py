@@ -2,8 +2,20 @@
 
 import typer
 
-from hullwatch_bench.commands import accuracy, ais, engines, growth, models, review, robustness, scene, station, wide
+from hullwatch_bench.commands import (
+    accuracy,
+    ais,
+    engines,
+    growth,
+    models,
+    papers,
+    review,
+    robustness,
+    scene,
+    station,
+    wide,
+)
 
 app = typer.Typer(name="bench", help="Measure models, engines and whole scenes on this machine.", no_args_is_help=True)
-for command in (models, engines, scene, growth, wide, station, accuracy, robustness, review, ais):
+for command in (models, papers, engines, scene, growth, wide, station, accuracy, robustness, review, ais):
     app.add_typer(command.app)

@@ -75,7 +75,8 @@ def measure_models(names: Sequence[str] = (), timing: Timing | None = None) -> l
     built = []
     for name in names or PRESETS:
         row: Row = {"model": name, "configuration": find_preset(name).summary, "params_m": None}
-        row |= {f"gmacs_{size}": None for size in COUNTED_SIZES} | {"published": PUBLISHED.get(name), "not_built": None}
+        row |= {f"gmacs_{size}": None for size in COUNTED_SIZES} | {"not_built": None}
+        row["published"] = PUBLISHED["cost"].get(name)
         rows.append(row)
         try:
             with torch.device("meta"):
