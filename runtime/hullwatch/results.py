@@ -123,6 +123,7 @@ class SceneRecord:
     ignored: int = 0  # detections that --ignore left out as fixed things
     unexamined: Mapping[str, Any] | None = field(default=None, repr=False)  # where; see `scenes.unexamined`
     camera: Mapping[str, Any] | None = field(default=None, repr=False)  # the pose and lens that placed a picture
+    tracked_by: str | None = None  # what told the camera's motion since the frame before: telemetry, pictures or ships
 
     @property
     def looked_at(self) -> float:
@@ -175,6 +176,7 @@ class Detection:
     georef: Georeference | None = field(default=None, repr=False)
     unseen: tuple[UnseenVessel, ...] = ()
     image: InMemory | None = None  # in place of `path`, the caller's own image
+    thumbnail: np.ndarray | None = None  # of a video's frame, until tracking has taken the camera's motion from it
 
     @property
     def can_reopen(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from hullwatch.errors import InputError
 from hullwatch.scenes.file_checks import opened
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"})
+THUMBNAIL_PX = 640
 MISSING_S = 1.0  # a container's length includes its sound, which may run on a little after the last frame
 # A playlist under a video's name could otherwise make FFmpeg fetch from the network, or read other files.
 _FFMPEG_OPTIONS = "protocol_whitelist;none|format_whitelist;mov,matroska,avi,mpeg,mpegts"
@@ -32,6 +34,15 @@ class Frame(NamedTuple):
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+
+
+def thumbnail_of(picture: np.ndarray) -> np.ndarray:
+    """An 8-bit RGB or grey picture, grey and small: enough to tell how the camera moves from one frame to the next."""
+    if picture.dtype != np.uint8 or not picture.size or picture.shape[2:] not in ((), (3,)) or picture.ndim < 2:
+        raise InputError(f"a frame must be 8-bit RGB or grey, not {picture.dtype} of {picture.shape}")
+    grey = picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    factor = math.ceil(max(grey.shape) / THUMBNAIL_PX)
+    return cv2.resize(grey, [math.ceil(side / factor) for side in grey.shape[::-1]], interpolation=cv2.INTER_AREA)
 
 
 def read_frames(path: Path, fps: float) -> Iterator[Frame]:

@@ -1,0 +1,5 @@
+"""Vessels across frames: `Tracker` for a live stream, and `track` for the results of videos and photographs."""
+
+from hullwatch.tracks.tracker import Tracked, Tracker
+
+__all__ = ["Tracked", "Tracker"]
