@@ -10,7 +10,7 @@ import pytest
 import rasterio
 
 from hullwatch import Detector, HullwatchError
-from hullwatch.bundle import SCREEN, Bundle, Thresholds, Tiling, load_bundle, sha256
+from hullwatch.bundle import SCREEN, Bundle, CloserLook, Thresholds, Tiling, load_bundle, sha256
 from hullwatch.evaluation.agreement import ships_kept
 from hullwatch.geometry import Window
 from hullwatch.labels import Label, Sample, Shape
@@ -145,3 +145,50 @@ def test_a_screen_that_fails_its_self_check_sees_no_scene(tmp_path):
     cv2.imwrite(str(answer), 255 - cv2.imread(str(answer), cv2.IMREAD_GRAYSCALE))
     with pytest.raises(HullwatchError, match=r"screen .* failed its self-check"):
         Detector(dataclasses.replace(bundle, files={**bundle.files, answer.name: sha256(answer)}))
+
+
+class Counting(Replay):
+    pixels = 0
+
+    def run(self, tiles):
+        self.pixels += tiles[..., 0].size
+        return super().run(tiles)
+
+
+def in_blocks(screen, halo=64, **card):
+    bundle = Bundle(Path("drawn"), "drawn", 2, Tiling(1024, halo, 32), Thresholds(screen=0.5), **card)
+    return Detector(bundle, backend=Counting(streams=1), screen=screen)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_blocks_give_the_ships_of_whole_tiles_from_a_part_of_the_pixels(seed):
+    rng = np.random.default_rng(seed)
+    height, width = rng.integers(2300, 2900, 2).tolist()
+    places = [*rng.uniform(5, (width - 5, height - 5), (4, 2)), (width / 2 + rng.uniform(-90, 90), height / 2)]
+    rgb = marked(height, width, [hull(x, y, rng.choice([8, 40, 300]), 6, rng.uniform(0, 180)) for x, y in places])
+    screened, whole = (in_blocks(screen, halo=(32, 48, 64, 96)[seed % 4]) for screen in (BlueScreen(), False))
+    found = screened.detect(rgb)
+    assert outlines(found) == outlines(whole.detect(rgb)) and len(found) >= 4
+    assert found.scene.screened > 0.3 and found.scene.screened + found.scene.examined == pytest.approx(1)
+
+
+def test_a_lone_ship_costs_one_block_and_lies_in_its_middle():
+    looking, seen = in_blocks(BlueScreen()), []
+    run = looking.backend.run
+    looking.backend.run = lambda tiles: seen.append(tiles[0]) or run(tiles)
+    assert len(looking.detect(marked(1024, 1024, [hull(500, 700, 20, 6)]))) == 1
+    (block,) = seen
+    assert block.shape == (320, 320, 3) and np.argwhere(block[..., 2])[0] == pytest.approx((160, 160), abs=24)
+
+
+def test_a_tile_with_ships_all_over_it_is_examined_whole():
+    looking = in_blocks(BlueScreen())
+    places = itertools.product(range(100, 1000, 250), repeat=2)
+    found = looking.detect(marked(1024, 1024, [hull(x, y, 20, 6) for x, y in places]))
+    assert (len(found), found.scene.screened, looking.backend.pixels) == (16, 0, 1024**2)
+
+
+def test_a_crowd_in_a_block_has_its_whole_tile_examined():
+    crowd, unseen = [hull(400 + 12 * n, 450, 12, 6, 0) for n in range(8)], hull(900, 900, 12, 6)
+    rgb = np.maximum(marked(1024, 1024, crowd), draw(1024, 1024, [unseen]))
+    assert [len(in_blocks(BlueScreen(), closer_look=look).detect(rgb)) for look in (None, CloserLook())] == [8, 9]

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from hullwatch.backends.base import BLOCKS_AT_ONCE
-from hullwatch.bundle import Bundle, CloserLook
+from hullwatch.bundle import Bundle
 from hullwatch.geometry import Window
 from hullwatch.inference.grid import Tile
 from hullwatch.ships.blob import CORE, quantise
@@ -25,7 +25,7 @@ def look_closer(
     look = bundle.closer_look
     if look is None:
         return
-    crowded = _crowded_blocks(maps[CORE], tile, look, bundle.thresholds.core)
+    crowded = crowded_blocks(maps, tile, bundle)
     for first in range(0, len(crowded), BLOCKS_AT_ONCE):
         blocks = crowded[first : first + BLOCKS_AT_ONCE]
         crops = np.stack([_enlarged(rgb, tile, block.grown(look.halo_px)) for block in blocks])
@@ -42,9 +42,11 @@ def _enlarged(rgb: np.ndarray, tile: Tile, seen: Window) -> np.ndarray:
     return cv2.resize(crop, None, fx=ZOOM, fy=ZOOM)
 
 
-def _crowded_blocks(core: np.ndarray, tile: Tile, look: CloserLook, threshold: float) -> list[Window]:
+def crowded_blocks(maps: np.ndarray, tile: Tile, bundle: Bundle) -> list[Window]:
     """The blocks lie on a grid from the tile's anchor, so they are the same whatever the tile's size."""
-    cores = (core[::COUNT_STEP_PX] >= quantise(threshold)).view(np.uint8)[:, ::COUNT_STEP_PX].copy()
+    if (look := bundle.closer_look) is None:
+        return []
+    cores = (maps[CORE, ::COUNT_STEP_PX] >= quantise(bundle.thresholds.core)).view(np.uint8)[:, ::COUNT_STEP_PX].copy()
     contours, _ = cv2.findContours(cores, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     boxes = COUNT_STEP_PX * np.array(list(map(cv2.boundingRect, contours)), int).reshape(-1, 4)
     places = boxes[np.hypot(boxes[:, 2], boxes[:, 3]) <= look.small_core_px, 1::-1] + tile.seen[:2]

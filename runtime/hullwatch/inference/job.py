@@ -48,9 +48,6 @@ class Level:
     origin: tuple[int, int] = (0, 0)
     gaps: Gaps | None = None  # the finest level notes here what it leaves out
 
-    def kept_parts(self, window: Window) -> list[Window]:
-        return [tile.kept for tile in self.grid.tiles_in(window)]
-
     def read(self, tile: Tile) -> TileRead:
         region, kept = self.region, tile.kept
         in_finest = Window(*(self.reduction * n for n in kept)).moved(*self.origin[::-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections import Counter
@@ -22,6 +23,7 @@ from hullwatch.inference.grid import Tile
 from hullwatch.inference.job import Level, SceneJob, TileRead, open_job
 from hullwatch.inference.pipeline import overlapped
 from hullwatch.inference.pyramid import long_enough, merge_levels
+from hullwatch.inference.screening import Examined, Follower
 from hullwatch.inference.tile import Model, examine
 from hullwatch.options import Options
 from hullwatch.results import Failure, SceneRecord
@@ -80,7 +82,7 @@ def scan(
         except HullwatchError as error:
             yield _Task(input, error)
 
-    def work(task: _Task) -> tuple[_Batch, dict[Tile, TileHulls]]:
+    def work(task: _Task) -> tuple[_Batch, dict[Tile, Examined]]:
         if isinstance(batch := task.batch, HullwatchError):
             raise batch
         return batch, examine(model, [read.pixels for read in batch.reads if read.pixels], batch.level.scene.window)
@@ -118,37 +120,32 @@ def _batches(job: SceneJob, model: Model) -> Iterator[_Batch]:
 
 def _gather(
     input: Input,
-    examined: Iterator[tuple[_Batch, dict[Tile, TileHulls]]],
+    examined: Iterator[tuple[_Batch, dict[Tile, Examined]]],
     model: Model,
     options: Options,
     progress: Progress | None,
 ) -> RawDetection:
-    """Stitch a scene's tiles as they come, follow any hull into the tiles that were screened out, and sum up."""
+    """Stitch a scene's tiles as they come, follow any hull into what was screened out, and sum up."""
     first = next(examined)
     job, finest = first[0].job, first[0].job.levels[0]
-    stitchers = {level: Stitcher(level.kept_parts, model.thresholds) for level in job.levels}
-    coverage, screened_px = Counter[str](), {}
+    followers = {level: Follower(level.grid, model.thresholds) for level in job.levels}
+    coverage, wanted_px = Counter[str](), {}
     tiles, done = sum(len(level.grid) for level in job.levels), 0
     for (_, level, reads), found in itertools.chain([first], examined):
         with model.stopwatch.stage("stitch"):
-            for tile, pixels, nodata_px, masked_px in reads:
-                if pixels is None or tile in found:
-                    stitchers[level].add(tile.kept, found.get(tile, TileHulls()))
-                elif level is finest:
-                    screened_px[tile] = tile.kept.area - nodata_px - masked_px
+            for tile, _, nodata_px, masked_px in reads:
+                followers[level].add(tile, found.get(tile) or Examined(TileHulls()))
                 if level is finest:
                     coverage.update(nodata=nodata_px, masked=masked_px)
+                    wanted_px[tile] = tile.kept.area - nodata_px - masked_px
         done += len(reads)
         if progress:
             progress(input.progress(done / tiles))
-    unscreened = dataclasses.replace(model, screen=None)
-    for level, stitcher in stitchers.items():
-        while kept := stitcher.awaited():
-            tile, pixels, *_ = level.read(*level.grid.tiles_in(kept))
-            stitcher.add(kept, examine(unscreened, [pixels], level.scene.window)[tile] if pixels else TileHulls())
-            if level is finest:
-                del screened_px[tile]
-    coverage["screened"] = sum(screened_px.values())
+    for level, follower in followers.items():
+        follower.finish(functools.partial(_examine_whole, model, level))
+    stitchers = {level: follower.stitcher for level, follower in followers.items()}
+    held = followers[finest].held.items()
+    coverage["screened"] = sum(round(wanted_px[tile] * part.skipped_fraction) for tile, part in held)
     coverage["examined"] = finest.scene.window.area - coverage.total()
     hulls, oversize = _ships_among(job, stitchers, model.bundle)
     if abs(job.resampled.squaring[0, 1]) > 1e-3:  # a slanted grid leaves blank corners, which are no part of the scene
@@ -161,6 +158,12 @@ def _gather(
     counts = {"ships": len(hulls), "oversize": len(oversize), "unexamined": unexamined}
     record = _record(input, job, model, options, **counts, **fractions)
     return RawDetection(hulls, record, job.scene.georef, input.path, input.image)
+
+
+def _examine_whole(model: Model, level: Level, tile: Tile) -> Examined:
+    pixels = level.read(tile).pixels
+    assert pixels is not None
+    return examine(dataclasses.replace(model, screen=None), [pixels], level.scene.window)[tile]
 
 
 def _ships_among(

@@ -14,9 +14,10 @@ from hullwatch.backends import Backend
 from hullwatch.bundle import Bundle, Thresholds
 from hullwatch.errors import InferenceError
 from hullwatch.geometry import Window
-from hullwatch.inference.closer_look import look_closer
+from hullwatch.inference.closer_look import crowded_blocks, look_closer
 from hullwatch.inference.grid import Tile
 from hullwatch.inference.pipeline import Stopwatch
+from hullwatch.inference.screening import Examined, kept_cells, map_blocks
 from hullwatch.ships.blob import quantise
 from hullwatch.ships.stitch import TileHulls, outline_tile
 
@@ -44,12 +45,12 @@ class Model:
         """uint8 (N, H, W, 3) to the model's uint8 (N, maps, H, W)."""
         return self._run(self.backend, rgb, "network", "--precision fp32")
 
-    def may_hold_ship(self, rgb: np.ndarray) -> bool:
-        """Whether the screen passes any part of a uint8 (H, W, 3) tile. With no screen, every tile passes."""
-        if self.screen is None:
-            return True
-        cells = self._run(self.screen, rgb[None], "screen", "--no-screen")
-        return bool(cells.max() >= quantise(self.bundle.thresholds.screen))
+    def passed_cells(self, rgb: np.ndarray) -> np.ndarray:
+        """True for each cell of a uint8 (H, W, 3) tile in which the screen sees anything."""
+        assert self.screen is not None
+        return self._run(self.screen, rgb[None], "screen", "--no-screen")[0, 0] >= quantise(
+            self.bundle.thresholds.screen
+        )
 
     def _run(self, backend: Backend, rgb: np.ndarray, stage: str, remedy: str) -> np.ndarray:
         with self.stopwatch.stage(stage):
@@ -68,16 +69,35 @@ class TilePixels(NamedTuple):
     valid: np.ndarray | None = None  # covers `tile.kept`; None where every pixel has data
 
 
-def examine(model: Model, tiles: Sequence[TilePixels], scene: Window) -> dict[Tile, TileHulls]:
-    """The hulls in each of some tiles of one shape. A tile in which the screen sees nothing is left out."""
-    passed = [pixels for pixels in tiles if model.may_hold_ship(pixels.rgb)]
-    if not passed:
-        return {}
-    batch = passed[0].rgb[None] if len(passed) == 1 else np.stack([pixels.rgb for pixels in passed])
-    found = {}
-    for (tile, rgb, valid), maps in zip(passed, model.maps(batch), strict=True):
-        look_closer(model.maps, rgb, maps, tile, model.bundle)
-        kept = tile.without_halo(maps) if valid is None else tile.without_halo(maps) * valid
-        with _OUTLINING, model.stopwatch.stage("outline"):
-            found[tile] = outline_tile(kept, tile.kept, scene, model.thresholds)
-    return found
+def examine(model: Model, tiles: Sequence[TilePixels], scene: Window) -> dict[Tile, Examined]:
+    """The hulls in each of some tiles of one shape."""
+    examined = {pixels.tile: found for pixels in tiles if (found := _examine_in_blocks(model, pixels, scene))}
+    if whole := [pixels for pixels in tiles if pixels.tile not in examined]:
+        batch = whole[0].rgb[None] if len(whole) == 1 else np.stack([pixels.rgb for pixels in whole])
+        for pixels, maps in zip(whole, model.maps(batch), strict=True):
+            look_closer(model.maps, pixels.rgb, maps, pixels.tile, model.bundle)
+            examined[pixels.tile] = Examined(_outline(model, pixels, maps, scene))
+    return examined
+
+
+def _examine_in_blocks(model: Model, pixels: TilePixels, scene: Window) -> Examined | None:
+    """Only what the screen passes. None where there is no screen, or the tile is better examined whole."""
+    if model.screen is None:
+        return None
+    tile, rgb, valid = pixels
+    passed = model.passed_cells(rgb)
+    if not passed.any():
+        return Examined(TileHulls(), kept_cells(passed, tile), 1.0)
+    if not (drawn := map_blocks(model.maps, rgb, passed, tile, model.bundle)):
+        return None
+    maps, skipped = drawn
+    if crowded_blocks(maps, tile, model.bundle):  # the screen is trained to pass a crowd, and not each boat in it
+        return None
+    return Examined(_outline(model, pixels, maps, scene), skipped, skipped.fraction(tile.kept, valid))
+
+
+def _outline(model: Model, pixels: TilePixels, maps: np.ndarray, scene: Window) -> TileHulls:
+    tile, _, valid = pixels
+    kept = tile.without_halo(maps) if valid is None else tile.without_halo(maps) * valid
+    with _OUTLINING, model.stopwatch.stage("outline"):
+        return outline_tile(kept, tile.kept, scene, model.thresholds)

@@ -89,10 +89,6 @@ class Stitcher:
         self._outline_whole()
         return self._hulls
 
-    def awaited(self) -> Window | None:
-        """A tile that has not been added, and that a blob runs into."""
-        return next(iter(self._waiting), None)
-
     def add(self, kept: Window, found: TileHulls) -> None:
         self._hulls += found.hulls
         self._added.add(kept)
