@@ -116,7 +116,7 @@ def test_graphs_take_any_batch_and_size(bundle, name, precision, levels):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_openvino_gives_the_same_maps_once_it_fixes_a_size(bundle, monkeypatch, precision):
-    monkeypatch.setattr(openvino, "FIX_SIZE_AFTER_PX", 3 * 24 * 40)
+    monkeypatch.setattr(openvino, "FIX_SIZE_AFTER_PX", 3 * (24 * 40 + openvino.CHANGE_OF_SIZE_PX))
     tiles, other = np.stack([chip(40, 1)[0][:24]] * 2), noise(1)
     with open_backend(bundle, "openvino", BackendOptions(precision)) as backend:
         backend.run(noise(1)[:, :8, :8])  # the first size has a network of its own at once

@@ -26,6 +26,7 @@ CONVERTER = "openvino.tools.ovc"
 CACHE_FORMAT = 1  # of what `_without_shuffle` leaves
 SHAPE_CACHE = 400  # kernels kept a stream: a few tile sizes' worth, where the default would grow for days
 FIX_SIZE_AFTER_PX = 16e6  # of one size of tile
+CHANGE_OF_SIZE_PX = 200_000  # what each call counts for too: the network for any size is slow to change between them
 FIXED_SIZES = 4  # each holds a tile's activations for each stream
 SHUFFLE = 4
 _LEVEL_OF_LOGIT = (1.5 + 254 / (1 + np.exp((128 - np.arange(256)) * LOGIT_STEP))).astype(np.uint8)
@@ -86,7 +87,7 @@ class OpenVINOBackend(Backend):
     def _network_for(self, size: tuple[int, ...]) -> _Network:
         with self._choosing:
             if size not in self._fixed:
-                self._pixels[size] += size[0] * size[1]
+                self._pixels[size] += size[0] * size[1] + CHANGE_OF_SIZE_PX
                 # The first size is the self-check's, and a network in the cache loads sooner than the one for any size.
                 at_once = not self._fixed or (
                     len(self._fixed) < FIXED_SIZES and os.path.isfile(self._cached(size).path)
