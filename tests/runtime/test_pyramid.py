@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hullwatch import Detector
-from hullwatch.bundle import Pyramid, Tiling
+from hullwatch.bundle import CloserLook, Pyramid, Tiling
 from hullwatch.geometry import Window
 from hullwatch.inference import pyramid
 from hullwatch.inference.grid import Grid
@@ -94,3 +94,10 @@ def test_parts_give_way_to_a_sure_hull_and_not_to_a_doubtful_one():
     fine = [(hull(60, 100, 70, 20), 0.9), (hull(140, 100, 60, 20), 0.5)]
     assert merged(fine, [(hull(100, 100, 150, 20), 0.85)]) == [(150, 0.9)]
     assert merged(fine, [(hull(100, 100, 150, 20), 0.6)]) == [(60, 0.5), (70, 0.9)]
+
+
+def test_a_reduced_level_takes_no_closer_look():
+    """Six boats that are too long to be a crowd at full size would be one at a third of it."""
+    rgb = draw(768, 768, [hull(40 + 50 * n, 200, 36, 12, 0) for n in range(6)])
+    looking = replaying(1024, backend=Replay(streams=1), pyramid=Pyramid((3,)), closer_look=CloserLook())
+    assert (len(looking.detect(rgb)), looking.backend.tiles) == (6, 2)

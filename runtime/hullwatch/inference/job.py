@@ -48,6 +48,9 @@ class Level:
     origin: tuple[int, int] = (0, 0)
     gaps: Gaps | None = None  # the finest level notes here what it leaves out
 
+    def to_finest(self, xy: np.ndarray) -> np.ndarray:
+        return xy * self.reduction + self.origin
+
     def read(self, tile: Tile) -> TileRead:
         region, kept = self.region, tile.kept
         in_finest = Window(*(self.reduction * n for n in kept)).moved(*self.origin[::-1])

@@ -49,7 +49,7 @@ class Overview(Scene):
         rgb = pixels.rgb[inside.within(seen)]
         if inside != wanted:
             rgb = cv2.copyMakeBorder(rgb, *inside.margins_in(wanted), cv2.BORDER_REPLICATE)
-        shrunk = cv2.resize(rgb, (block.width, block.height), interpolation=cv2.INTER_AREA)
+        shrunk = _shrunk(rgb, factor)
         try:
             offset = self._file.seek(0, 2)
             self._file.write(shrunk.data)
@@ -72,6 +72,14 @@ class Overview(Scene):
 
     def close(self) -> None:
         self._file.close()
+
+
+def _shrunk(rgb: np.ndarray, factor: int) -> np.ndarray:
+    """The mean of each square. At an odd factor, a box filter gives INTER_AREA's answer in half its time."""
+    size = rgb.shape[1] // factor, rgb.shape[0] // factor
+    if factor % 2:
+        return cv2.resize(cv2.blur(rgb, (factor, factor), anchor=(0, 0)), size, interpolation=cv2.INTER_NEAREST)
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
 
 
 def long_enough(hulls: Sequence[Hull], pyramid: Pyramid) -> list[Hull]:
@@ -98,9 +106,12 @@ def merge_levels(levels: Sequence[Sequence[Hull]], pyramid: Pyramid) -> list[Hul
     lengths, sure = fit_keels(rings).length, scores >= pyramid.sure_score
     lows, highs = (end.reduceat(rings.points, rings.starts) for end in (np.minimum, np.maximum))
     rank, rivals = depth * sure, defaultdict(set)
+    by_top = lows[:, 1].argsort()
+    tops, tallest = lows[by_top, 1], (highs - lows)[:, 1].max()
     for coarse in np.flatnonzero(depth).tolist():
-        near = ((lows < highs[coarse]) & (highs > lows[coarse])).all(axis=1) & (depth < depth[coarse])
-        for fine in np.flatnonzero(near).tolist():
+        band = by_top[slice(*tops.searchsorted([lows[coarse, 1] - tallest, highs[coarse, 1]]))]
+        near = ((lows[band] < highs[coarse]) & (highs[band] > lows[coarse])).all(axis=1) & (depth[band] < depth[coarse])
+        for fine in np.sort(band[near]).tolist():
             pair = hulls[coarse].outline, hulls[fine].outline
             if overlap_area(*pair) >= pyramid.overlap * min(map(area, pair)):
                 rivals[coarse].add(fine)

@@ -31,7 +31,7 @@ from hullwatch.scenes.in_memory import InMemory
 from hullwatch.scenes.inputs import Input
 from hullwatch.scenes.resampling import SMALLEST_SHIP_PX
 from hullwatch.scenes.times import utc_text
-from hullwatch.ships.hulls import Hull, ship_sized
+from hullwatch.ships.hulls import Hull, moved, ship_sized
 from hullwatch.ships.stitch import Stitcher, TileHulls
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ def scan(
     def work(task: _Task) -> tuple[_Batch, dict[Tile, Examined]]:
         if isinstance(batch := task.batch, HullwatchError):
             raise batch
-        return batch, examine(model, [read.pixels for read in batch.reads if read.pixels], batch.level.scene.window)
+        level, tiles = batch.level, [read.pixels for read in batch.reads if read.pixels]
+        return batch, examine(model.for_level(level.reduction), tiles, level.scene.window)
 
     tasks = overlapped(work, itertools.chain.from_iterable(map(read, inputs)), model.backend.streams + 1)
     try:
@@ -163,7 +164,8 @@ def _gather(
 def _examine_whole(model: Model, level: Level, tile: Tile) -> Examined:
     pixels = level.read(tile).pixels
     assert pixels is not None
-    return examine(dataclasses.replace(model, screen=None), [pixels], level.scene.window)[tile]
+    unscreened = dataclasses.replace(model.for_level(level.reduction), screen=None)
+    return examine(unscreened, [pixels], level.scene.window)[tile]
 
 
 def _ships_among(
@@ -174,20 +176,17 @@ def _ships_among(
     for level, stitcher in stitchers.items():
         hulls = stitcher.hulls
         if level.reduction > 1:
-            hulls = [
-                h._replace(outline=h.outline * level.reduction + level.origin)
-                for h in long_enough(hulls, bundle.pyramid)
-            ]
+            hulls = moved(long_enough(hulls, bundle.pyramid), level.to_finest)
         if level.region is not None:
             hulls = [hull for hull in hulls if level.region.touches(hull.outline)]
         if job.zoom != 1:
-            hulls = [h._replace(outline=h.outline / job.zoom) for h in hulls]
+            hulls = moved(hulls, lambda xy: xy / job.zoom)
         fitting, too_large = ship_sized(hulls, bundle.limits, job.gsd_m, scene.window.area)
         levels.append(fitting)
         oversize.append([*(window.corners / job.zoom for window in stitcher.oversize), *(h.outline for h in too_large)])
     hulls = [hull for hull in merge_levels(levels, bundle.pyramid) if hull.score >= bundle.thresholds.score]
     unsquared, size = job.resampled.unsquared, (scene.width, scene.height)
-    hulls = [hull._replace(outline=unsquared(hull.outline).clip(0, size)) for hull in hulls]
+    hulls = moved(hulls, lambda xy: unsquared(xy).clip(0, size))
     return hulls, list(map(unsquared, oversize[0]))  # what a coarser level leaves out hides no ship
 
 

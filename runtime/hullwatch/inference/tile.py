@@ -34,6 +34,13 @@ class Model:
     screen: Backend | None = None
     record: Mapping[str, str] = field(default_factory=dict)  # what each result says of it
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    shortest_px: float = 0  # a blob that cannot hold a hull this long is not outlined
+
+    def for_level(self, reduction: int) -> Model:
+        """A reduced level answers only for long hulls, so it spends nothing on small boats."""
+        if reduction == 1:
+            return self
+        return replace(self, bundle=replace(self.bundle, closer_look=None), shortest_px=self.bundle.pyramid.shortest_px)
 
     @functools.cached_property
     def thresholds(self) -> Thresholds:
@@ -100,4 +107,4 @@ def _outline(model: Model, pixels: TilePixels, maps: np.ndarray, scene: Window) 
     tile, _, valid = pixels
     kept = tile.without_halo(maps) if valid is None else tile.without_halo(maps) * valid
     with _OUTLINING, model.stopwatch.stage("outline"):
-        return outline_tile(kept, tile.kept, scene, model.thresholds)
+        return outline_tile(kept, tile.kept, scene, model.thresholds, model.shortest_px)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -70,6 +70,15 @@ def ship_sized(hulls: list[Hull], limits: Limits, gsd_m: float | None, scene_px:
     too_large |= abs(keels.signed_area) > limits.max_scene_fraction * scene_px
     too_small = keels.length < (0 if gsd_m is None else limits.min_length_m / gsd_m)
     return list(itertools.compress(hulls, ~too_large & ~too_small)), list(itertools.compress(hulls, too_large))
+
+
+def moved(hulls: Sequence[Hull], change: Callable[[np.ndarray], np.ndarray]) -> list[Hull]:
+    """The hulls in other coordinates. `change` is called once, on all their points."""
+    if not hulls:
+        return []
+    outlines, scores, evidence = zip(*hulls, strict=True)
+    rings = Rings.of(outlines)
+    return list(map(Hull, rings.with_points(change(rings.points)).polygons(), scores, evidence))
 
 
 def _evidence(atlas: Atlas, runs: _Runs, areas_px: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ those of one scene-sized map, though no such map ever exists, and tiles may come
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,7 +31,9 @@ class TileHulls:
     pieces: list[Blob] = field(default_factory=list)  # blobs that touch a seam
 
 
-def outline_tile(maps: np.ndarray, kept: Window, scene: Window, thresholds: Thresholds) -> TileHulls:
+def outline_tile(
+    maps: np.ndarray, kept: Window, scene: Window, thresholds: Thresholds, shortest_px: float = 0
+) -> TileHulls:
     """All that can be done with the maps of one tile's kept part alone, and so in any thread."""
     found = TileHulls()
     # The edges of the tile that are seams; the scene's own edges are not.
@@ -43,7 +46,7 @@ def outline_tile(maps: np.ndarray, kept: Window, scene: Window, thresholds: Thre
         row, col, height, width = blob.window
         if row == top or col == left or row + height == bottom or col + width == right:
             found.pieces.append(blob.alone(hull_level))
-        else:
+        elif math.hypot(height, width) >= shortest_px:
             whole.append(blob)
     found.hulls = hulls_of(whole, thresholds)
     return found
@@ -119,7 +122,7 @@ class Stitcher:
 
 
 def _along_edges(piece: Blob, kept: Window) -> list[int]:
-    rows, cols = np.nonzero(piece.maps[HULL])
+    rows, cols = np.nonzero(piece.maps[HULL] > 0)
     rows, cols = rows + piece.window.row, cols + piece.window.col
     on_edge = (rows == kept.row) | (rows == kept.bottom - 1) | (cols == kept.col) | (cols == kept.right - 1)
     return (rows[on_edge] * _ROW + cols[on_edge]).tolist()
