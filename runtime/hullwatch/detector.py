@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hullwatch.backends import Backend, BackendOptions
-from hullwatch.backends.selfcheck import check_bundle, check_detection, check_screen, self_check
+from hullwatch.backends.selfcheck import check_bundle, check_detection, check_recall, check_screen, self_check
 from hullwatch.bundle import SCREEN, Bundle, load_bundle
 from hullwatch.errors import HullwatchError, InputError
 from hullwatch.inference.choose_backend import open_backend
@@ -141,6 +141,8 @@ class Detector:
         """
         if self.bundle.graphs:
             check_detection(self.bundle, self.backend, self.hulls_in)
+        else:
+            check_recall(self.bundle)
 
     def hulls_in(self, rgb: Source, gsd_m: float) -> list[Hull]:
         """The hulls in one image with the bundle's own settings, whatever options this detector has for scenes."""

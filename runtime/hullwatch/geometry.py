@@ -7,7 +7,7 @@ in `row`, `col` is (col + 0.5, row + 0.5).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import cv2
@@ -167,3 +167,12 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
 def near_lon(lon: Any, reference: Any) -> Any:
     """The same meridians, written within 180 degrees of the reference."""
     return lon - 360 * np.round((lon - reference) / 360)
+
+
+def draw_outlines(rgb: np.ndarray, polygons: Iterable[np.ndarray], colour: tuple[int, int, int]) -> np.ndarray:
+    """Draw (n, 2) pixel polygons on a contiguous (height, width, 3) uint8 picture, in place, and return it."""
+    fraction_bits = 4
+    # OpenCV puts whole numbers at the centres of pixels, and hullwatch at their corners.
+    rings = [np.rint((polygon - 0.5) * 2**fraction_bits).astype(np.int32) for polygon in polygons]
+    cv2.polylines(rgb, rings, True, colour, 1, cv2.LINE_8, fraction_bits)
+    return rgb

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from hullwatch import InputError
-from hullwatch.labels import load_dataset
+from hullwatch.labels import Label, Review, Sample, Shape, load_dataset
 from hullwatch_train.crops import Crops
 from hullwatch_train.data import load_parts
 from hullwatch_train.mining import Mined, mine
 from hullwatch_train.pack import pack
 from hullwatch_train.recipe import Recipe
 from hullwatch_train.targets import HULL, WEIGHT
-from hullwatch_train.thresholds import MIN_SHIPS, fit_thresholds
+from hullwatch_train.thresholds import MIN_SHIPS, fit_thresholds, fit_to_review
 from made_reviews import ADDED, MARKS, ROCK, SHIP, SIZE, UNMARKED, reviewed_scene
 from replay import Replay, draw, hull, replaying, save
 
@@ -60,6 +60,21 @@ def test_thresholds_are_fitted_only_on_scenes_that_were_searched(tmp_path):
     for searched in (False, True):
         held = load_dataset(reviewed_scene(tmp_path, searched=searched)).train * (MIN_SHIPS // 2)
         assert (fit_thresholds(replaying().bundle, Replay(), [held]) is not None) == searched
+
+
+@pytest.mark.parametrize(("tuned_level", "threshold"), [(255, 0.7), (204, 0.63), (160, 0.39)])
+def test_after_a_review_the_threshold_is_the_highest_that_keeps_the_ships(tmp_path, tuned_level, threshold):
+    """Until it is fitted, a score is the hull map's mean times the core map's peak: (level / 255) squared."""
+
+    class Tuned(Replay):
+        def run(self, tiles):
+            return np.minimum(super().run(tiles), tuned_level)
+
+    ships = [hull(40 + 60 * (n % 8), 20 + 30 * (n // 8), 30, 10) for n in range(MIN_SHIPS)]
+    labels = tuple(Label(points, Shape.OUTLINE) for points in ships)
+    held = [Sample(save(tmp_path / "a.tif", draw(160, 500, ships)), 160, 500, labels, "a", Review(searched=True))]
+    fitted = fit_to_review(replaying(backend=Tuned()), replaying(), held)
+    assert fitted.thresholds.score == pytest.approx(threshold, abs=0.011)
 
 
 def test_a_review_in_part_is_not_packed_as_if_it_were_whole(tmp_path):

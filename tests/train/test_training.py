@@ -347,3 +347,19 @@ def test_a_fine_tune_that_does_harm_says_so(cli, harbours, tmp_path):
     command = ("train", harbours, "--init", "separable-unet-edge", "--epochs", 1)
     assert "is worse" not in cli(*command, "-o", tmp_path / "same", *settings(lr=0)).err
     assert "f1 fell from" in cli(*command, "-o", tmp_path / "ruined", *settings(lr=0.03, warmup_steps=0)).err
+
+
+def test_doctor_fails_a_run_that_found_no_ship(train, cli, tmp_path):
+    train("blind", "--model", "separable-unet-edge", "--epochs", 1, *settings(lr=0))
+    done = cli("doctor", "--model", tmp_path / "blind")
+    assert done.status == 1 and "is blind" in " ".join(done.out.split())
+
+
+def test_it_trains_without_the_packages_that_a_gpu_box_lacks(harbours, tmp_path):
+    absent = "defusedxml openvino orjson pyais pyogrio pyproj rasterio shapely"
+    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()})); "
+    code += "runpy.run_module('hullwatch_train', run_name='__main__')"
+    arguments = ["train", harbours, "-o", tmp_path, "--model", "separable-unet-edge", "--epochs", "1", *settings()]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert load_bundle(tmp_path).training["crops"] == 8

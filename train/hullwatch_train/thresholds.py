@@ -16,7 +16,8 @@ from hullwatch.detector import Detector
 from hullwatch.evaluation.evaluate import evaluate
 from hullwatch.evaluation.matching import UNMATCHED
 from hullwatch.evaluation.reviewed import reviewed
-from hullwatch.labels import Sample
+from hullwatch.geometry import rectangle
+from hullwatch.labels import Label, Sample, Shape
 from hullwatch.ships.blob import SCORE
 from hullwatch.ships.hulls import score
 from hullwatch_train.data import thin_out
@@ -34,6 +35,7 @@ RIDGE = 0.02
 ALARM_COST = 0.1  # of the F-score, for one false alarm a megapixel in the folders without ships
 LEAST_SHIP_FREE_MPX = 50  # on less, one alarm would decide the threshold
 CROWD_TOLERANCE = 0.003  # held-back images may hold too few crowds to show a gain, but not to show harm
+REVIEW_RECALL_TOLERANCE = 0.005
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +99,29 @@ def fit_thresholds(
             closer = attempt(hull, best[1].thresholds.core, CloserLook())
             best = closer if closer[0] >= best[0] - CROWD_TOLERANCE else best
     return best[1]
+
+
+def fit_to_review(tuned: Detector, start: Detector, held: Sequence[Sample]) -> Bundle | None:
+    """The tuned bundle at the highest score that finds as many ships as `start` does, or None if there are too few.
+
+    An officer rejects detections in order to see fewer, so what the model has learnt is spent on that. A confirmed
+    ship is matched by its centre: its label is the starting model's own outline, which would favour that model.
+    """
+    samples = [
+        dataclasses.replace(s, labels=tuple(Label(rectangle(ship.points), Shape.RECTANGLE) for ship in s.labels))
+        for s in thin_out([sample for sample in held if sample.is_searched], MAX_PIXELS)
+    ]
+    if (ships := sum(len(sample.labels) for sample in samples)) < MIN_SHIPS:
+        return None
+
+    def true_scores(detector: Detector) -> np.ndarray:
+        found = _candidates(detector, samples, 0)
+        return score(found.evidence, detector.bundle.thresholds)[found.true]
+
+    wanted = (true_scores(start) >= start.threshold).sum() - REVIEW_RECALL_TOLERANCE * ships
+    enough = (true_scores(tuned) >= SCORE_LEVELS[:, None]).sum(axis=1) >= wanted
+    level = float(SCORE_LEVELS[enough].max(initial=SCORE_LEVELS[0]))
+    return dataclasses.replace(tuned.bundle, thresholds=dataclasses.replace(tuned.bundle.thresholds, score=level))
 
 
 def fit_halo(bundle: Bundle, backend: Backend, held: Sequence[Sequence[Sample]]) -> Tiling:

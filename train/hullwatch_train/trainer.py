@@ -16,11 +16,13 @@ from typing import Any
 
 import torch
 
-from hullwatch.backends import BackendOptions
+from hullwatch.backends import Backend, BackendOptions
+from hullwatch.backends.selfcheck import RUN_RECALL
 from hullwatch.bundle import WEIGHTS, Bundle, load_bundle
 from hullwatch.detector import Detector
 from hullwatch.errors import InferenceError, InputError, UnavailableError
 from hullwatch.evaluation.evaluate import evaluate
+from hullwatch.labels import Sample
 from hullwatch_train.backend import TorchBackend
 from hullwatch_train.crops import Crops
 from hullwatch_train.data import Parts, thin_out
@@ -34,13 +36,14 @@ from hullwatch_train.optimise import Batch, Optimiser, Worker, learning_rate
 from hullwatch_train.outlines import with_outlines
 from hullwatch_train.run import CHECKPOINT, Plan, State, load_checkpoint, save_checkpoint
 from hullwatch_train.teacher import Teacher
-from hullwatch_train.thresholds import fit_halo, fit_thresholds, pyramid_for
+from hullwatch_train.thresholds import fit_halo, fit_thresholds, fit_to_review, pyramid_for
 from hullwatch_train.weights import load_model, load_pretrained_encoder, save_model, start_from
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_EVERY_S = 120
 BEST = "best/"
+BEFORE = ", before"
 MINED_PX_A_MINUTE = 30e6  # of a time budget, for each core, before the first step; that takes up to a tenth of it
 CLOSING_FRACTION = 0.5  # of the pixels learnt from; looking at a pixel takes about a third of the time
 
@@ -132,14 +135,33 @@ class Trainer:
         if held:
             log.info("fitting thresholds on %d held-back images", sum(map(len, held)))
         bundle = dataclasses.replace(bundle, tiling=fit_halo(bundle, backend, [thin_out(s, most_px / 3) for s in held]))
-        unlabelled = zip(self.recipe.for_each("unlabelled_under_px", len(self.parts)), self.parts, strict=True)
-        fitted = fit_thresholds(bundle, backend, held, [px for px, part in unlabelled if part.held])
-        bundle = fitted or self._unfitted(bundle)
-        bundle.save()
-        detector = Detector(bundle, backend=backend)
-        self._draw_samples(detector)
         with self._start_detector() as start:
-            return {row: value for part in self.parts for row, value in self._score(part, detector, start, most_px)}
+            bundle = self._fit(bundle, backend, held, start)
+            bundle.save()
+            detector = Detector(bundle, backend=backend)
+            self._draw_samples(detector)
+            rows = {row: value for part in self.parts for row, value in self._score(part, detector, start, most_px)}
+        if recalls := [row["recall"] for name, row in rows.items() if row["ships"] and not name.endswith(BEFORE)]:
+            dataclasses.replace(bundle, training={**bundle.training, RUN_RECALL: max(recalls)}).save()
+        return rows
+
+    def _fit(self, bundle: Bundle, backend: Backend, held: list[list[Sample]], start: Detector | None) -> Bundle:
+        """The bundle with its thresholds. Where none can be fitted, they stay those of the model it started from."""
+        inherits = start is not None and start.bundle.maps == bundle.maps
+        if start is not None and inherits:
+            bundle = dataclasses.replace(
+                bundle, thresholds=start.bundle.thresholds, closer_look=start.bundle.closer_look
+            )
+        samples = list(itertools.chain(*held))
+        if start is not None and inherits and all(sample.review for sample in samples):
+            fitted = fit_to_review(Detector(bundle, backend=backend), start, samples)
+        else:
+            unlabelled = zip(self.recipe.for_each("unlabelled_under_px", len(self.parts)), self.parts, strict=True)
+            fitted = fit_thresholds(bundle, backend, held, [px for px, part in unlabelled if part.held])
+        if fitted is None:
+            kept = f"those of {self.plan.init}" if inherits else "at 0.5"
+            log.info("too few ships are held back to fit on, so the thresholds stay %s", kept)
+        return fitted or bundle
 
     def _start_detector(self) -> AbstractContextManager[Detector | None]:
         with suppress(InputError):  # a resumed run may have outlived the model that it started from
@@ -166,18 +188,8 @@ class Trainer:
         if start is not None:
             before = figures(evaluate(start, val))
             warn_of_falls(name, before, after)
-            yield f"{name}, before", before
+            yield name + BEFORE, before
         yield name if start is None else f"{name}, after", after
-
-    def _unfitted(self, bundle: Bundle) -> Bundle:
-        kept = "at 0.5"
-        if self.plan.init is not None:
-            with suppress(InputError):  # a resumed run may have outlived the model that it started from
-                if (start := load_bundle(self.plan.init)).maps == bundle.maps:
-                    bundle = dataclasses.replace(bundle, thresholds=start.thresholds, closer_look=start.closer_look)
-                    kept = f"those of {self.plan.init}"
-        log.info("too few ships are held back to fit on, so the thresholds stay %s", kept)
-        return bundle
 
     def _fit_batch(self) -> None:
         """Take each step's crops in more and smaller batches, where they would not fit."""

@@ -31,6 +31,7 @@ FAR = 96  # levels of a map. INT8 moves a few pixels on hulls' edges this far; a
 FAR_FRACTION = 0.1  # of the pixels on ships
 MEAN_DIFFERENCE = 4.0
 LEAST_RECALL = 0.05
+RUN_RECALL = "val_recall"  # in a run's training record: the best recall on any of its validation sets
 MARGIN = 0.1  # a ship that scores this close to the threshold may fall on either side of it
 SAME_SHIP_IOU = 0.5  # of their upright boxes
 MOST_LOST = 0.25
@@ -97,6 +98,8 @@ def check_recall(bundle: Bundle, precision: str = "fp32") -> None:
     """Raise `InputError` if the model was measured to find next to no ships, in FP32 or at this precision."""
     for name in dict.fromkeys(("fp32", precision)):
         recalls = [graph.accuracy.get("recall", 1) for graph in bundle.segmenters if graph.precision == name]
+        if not bundle.graphs and RUN_RECALL in bundle.training:
+            recalls = [bundle.training[RUN_RECALL]]
         if recalls and max(recalls) < LEAST_RECALL:
             remedy = "train it further, or lower its score threshold" if name == "fp32" else "use --precision auto"
             raise InputError(

@@ -11,8 +11,7 @@ import numpy as np
 from hullwatch.evaluation.matching import UNMATCHED
 from hullwatch.evaluation.scoring import NOT_FOUND, SIZES, ImageScore, Report
 from hullwatch.files import atomic_path
-from hullwatch.geometry import Window
-from hullwatch.outputs.picture import draw_outlines
+from hullwatch.geometry import Window, draw_outlines
 from hullwatch.scenes import open_scene
 
 LABEL, FOUND = (60, 230, 90), (255, 70, 200)

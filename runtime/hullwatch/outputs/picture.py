@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import cv2
-import numpy as np
 
 from hullwatch.errors import InputError
+from hullwatch.geometry import draw_outlines
 from hullwatch.outputs.writer import Writer
 from hullwatch.results import Detection
 from hullwatch.scenes.inputs import reopen
@@ -16,15 +14,6 @@ from hullwatch.scenes.scene import overview
 LONGEST_SIDE_PX = 4096
 SHIP_COLOUR = (255, 214, 0)
 RING_RADIUS_PX = 7  # a ship that is shorter than this in the picture is circled
-_FRACTION_BITS = 4
-
-
-def draw_outlines(rgb: np.ndarray, polygons: Iterable[np.ndarray], colour: tuple[int, int, int]) -> np.ndarray:
-    """Draw (n, 2) pixel polygons on a contiguous (height, width, 3) uint8 picture, in place, and return it."""
-    # OpenCV puts whole numbers at the centres of pixels, and hullwatch at their corners.
-    rings = [np.rint((polygon - 0.5) * 2**_FRACTION_BITS).astype(np.int32) for polygon in polygons]
-    cv2.polylines(rgb, rings, True, colour, 1, cv2.LINE_8, _FRACTION_BITS)
-    return rgb
 
 
 class PictureWriter(Writer):
