@@ -27,6 +27,10 @@ from pyogrio.raw import write as write_vectors
 from typer.core import TyperCommand
 
 import hullwatch
+from hullwatch.options import Options
+from hullwatch.station.config import LiveConfig
+from hullwatch.station.live.address import Stream
+from hullwatch.station.live.view import Viewer
 from hullwatch_train.models import find_preset
 from hullwatch_train.recipe import load_recipe, parse_settings
 from made_ais import encoded, tagged
@@ -38,7 +42,7 @@ SHELLS = ("", "sh", "bash", "shell", "console")
 QUICK_COMMANDS = ("demo", "detect", "watch", "eval", "verify", "doctor")
 # An example with such a word is parsed but not run.
 NOT_RUNNABLE = re.compile(
-    r"""--(ray|udp|send|engine|config)\b.* | .*://.* | (.*=)?[/~].*  # the network, a GPU, or the machine's own files
+    r"""--(ray|udp|send|live|engine|config)\b.* | .*://.* | (.*=)?[/~].*  # the network, a GPU, or the machine's files
     | [A-Z]+(\.\.\.)?  # a placeholder""",
     re.VERBOSE,
 )
@@ -252,6 +256,8 @@ def test_a_station_file_or_recipe_is_understood(parse, tmp_path, text):
     (file := tmp_path / "example.toml").write_text(text)
     if "inbox" in tomllib.loads(text):
         parse("watch", "--config", file)
+    elif "fov_deg" in tomllib.loads(text):
+        assert Viewer(Options(telemetry=file), LiveConfig(Stream("unused", ""))).fixed
     else:
         load_recipe(str(file))
 

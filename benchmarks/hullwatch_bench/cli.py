@@ -7,6 +7,7 @@ from hullwatch_bench.commands import (
     ais,
     engines,
     growth,
+    live,
     models,
     papers,
     review,
@@ -17,5 +18,5 @@ from hullwatch_bench.commands import (
 )
 
 app = typer.Typer(name="bench", help="Measure models, engines and whole scenes on this machine.", no_args_is_help=True)
-for command in (models, papers, engines, scene, growth, wide, station, accuracy, robustness, review, ais):
+for command in (models, papers, engines, scene, growth, wide, station, live, accuracy, robustness, review, ais):
     app.add_typer(command.app)

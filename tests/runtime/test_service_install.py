@@ -192,3 +192,15 @@ def test_systemd_accepts_the_unit_and_reads_odd_paths_as_they_are(machine, insta
     assert done.returncode == 0 and "hullwatch.service" not in done.stderr, done.stderr
     dump = subprocess.run(command, capture_output=True, text=True, env={"SYSTEMD_LOG_LEVEL": "debug"}).stdout
     assert f"ReadWritePaths: /data/{odd}\n" in dump and f"BindReadOnlyPaths: -/home/ann/{odd}:" in dump
+
+
+def test_a_stream_is_installed_with_its_address_kept_secret(installed, cli, root):
+    url = "rtsp://192.168.144.25:8554/main?token=hush"
+    unit, options = installed(url, "--keep-mb", 500)
+    assert (options["inbox"], unit["IPAddressAllow"]) == (url, ["192.168.144.25"])
+    assert install.under(root, install.CONFIG).stat().st_mode & 0o077 == 0
+    assert "hush" not in install.under(root, install.UNIT).read_text()
+    (root / "run/systemd/system").mkdir(parents=True)
+    done = cli("service", "install", "--telemetry", "udp://:14550")
+    assert "watches rtsp://192.168.144.25:8554." in done.out and "hush" not in done.out + done.err
+    assert "IPAddressDeny" not in install.under(root, install.UNIT).read_text()

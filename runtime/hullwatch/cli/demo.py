@@ -23,11 +23,22 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path(
         "hullwatch-demo"
     ),
+    live: Annotated[bool, typer.Option("--live", help="Fly a drawn drone over moving boats, with AIS.")] = False,
+    seconds: Annotated[float, typer.Option(min=1, max=86_400, metavar="N", help="How long --live flies.")] = 90,
+    browser: Annotated[
+        bool, typer.Option("--browser/--no-browser", help="Open the page of --live, where there is a desktop.")
+    ] = True,
 ) -> None:
     """Try it out on a drawn harbour.
 
-    Writes the scene, an invented AIS log, the result, a picture and a report.
+    Writes the scene, an invented AIS log, the result, a picture and a report. With --live it runs a station on a
+    drawn drone's video instead, and shows its tracks here and on a page.
     """
+    if live:
+        from hullwatch.cli.demo_live import fly
+
+        fly(options, output / "live", seconds, browser)
+        return
     from hullwatch.detector import Detector
     from hullwatch.outputs import open_output
     from hullwatch.scenes.demo import draw_harbour, write_ais_log, write_harbour

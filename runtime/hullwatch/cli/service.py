@@ -17,7 +17,8 @@ app.add_typer(service, name="service")
 @service.command(context_settings={"ignore_unknown_options": True})
 def install(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[INBOX] [OPTIONS OF WATCH]", help="As for `hullwatch watch`.")
+        list[str] | None,
+        typer.Argument(metavar="[INBOX|rtsp://...] [OPTIONS OF WATCH]", help="As for `hullwatch watch`."),
     ] = None,
     root: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the files below this folder, and start nothing.")
@@ -45,7 +46,8 @@ def install(
         config, None if options == stored else options, root, user or systemd.installed_user(root)
     )
     if root is None:
-        print(printable(f"The station watches {config.inbox}. Follow it with: journalctl -u hullwatch -o cat -f"))
+        source = config.live.stream if config.live else config.inbox
+        print(printable(f"The station watches {source}. Follow it with: journalctl -u hullwatch -o cat -f"))
     else:
         print(printable(f"# The files are below {root}. Once they are in place, run as root:"))
         print(printable("\n".join(map(shlex.join, commands))))

@@ -23,16 +23,27 @@ from hullwatch.text import counted, printable
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
-def render(template: str, styles: Sequence[str], scripts: Sequence[str], **values: Any) -> Iterator[str]:
-    """A whole page, piece by piece, with the named style sheets and scripts inside it."""
+def render(
+    template: str, styles: Sequence[str], scripts: Sequence[str], sources: str = "", /, **values: Any
+) -> Iterator[str]:
+    """A whole page, piece by piece, with the named style sheets and scripts inside it.
+
+    `sources` are further ones that its policy allows for images and scripts.
+    """
     style = _joined("styles", ("base.css", *styles))
     palette, script = _joined("scripts", ("palette.js",)), _joined("scripts", tuple(scripts))
     policy = (
-        f"default-src 'none'; img-src data:; style-src {_digest(style)}; "
-        f"script-src {_digest(palette)} {_digest(script)}; base-uri 'none'; form-action 'none'"
+        f"default-src 'none'; img-src data:{sources}; style-src {_digest(style)}; "
+        f"script-src {_digest(palette)} {_digest(script)}{sources}; base-uri 'none'; form-action 'none'"
     )
     page = _templates().get_template(template)
     return page.generate(values, policy=Markup(policy), style=style, palette=palette, script=script)
+
+
+def render_macro(template: str, name: str, values: dict[str, Any]) -> Markup:
+    """One part of a page, without the white space of its template."""
+    macro = getattr(_templates().get_template(template).make_module(values), name)
+    return Markup(re.sub(r"\n\s*", " ", macro()).strip())
 
 
 def visible(text: str) -> str:

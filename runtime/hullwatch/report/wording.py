@@ -36,6 +36,11 @@ _DOUBTS: _Wordings = (
     (r"^only the GeoJSON|^cannot write", "Its report, or another of its files, could not be made"),
 )
 _PROBLEMS: _Wordings = (
+    (r"^the stream \S+ shows the same", "The camera's picture is frozen"),
+    (r"^the stream ", "No picture is coming from the camera, so nothing is being watched"),
+    (r"^no frame has been examined", "The detector is not working, so nothing is being watched"),
+    (r"^ships have no positions", "The camera's place or direction is not known, so vessels have no positions"),
+    (r"^the AIS feed ", "No AIS is being received"),
     (r"^the inbox .* is missing", "The folder that scenes arrive in is missing, so none can be examined"),
     (r"^no scene can be examined", "The detector will not start, so no scene can be examined"),
     (r"^the model was not reloaded", "A new detector was refused; the one before it is still at work"),

@@ -34,9 +34,9 @@ class Harbour:
 def draw_harbour(height: int = 768, width: int = 1024, seed: int = 0) -> Harbour:
     """A quay on the left, pontoons with moored boats off it, and larger vessels at anchor on the right."""
     rng = np.random.default_rng(seed)
-    rgb = _textured(rng, height, width, (30, 58, 66), 2.5)
+    rgb = textured(rng, height, width, (30, 58, 66), 2.5)
     quay, reach = width // 14, int(width * 0.58)
-    rgb[:, :quay] = _textured(rng, height, quay, (128, 124, 114), 6)
+    rgb[:, :quay] = textured(rng, height, quay, (128, 124, 114), 6)
     outlines = []
     centre: tuple[float, float]
     for row in range(70, height - 60, 125):
@@ -47,11 +47,11 @@ def draw_harbour(height: int = 768, width: int = 1024, seed: int = 0) -> Harbour
                 if rng.random() < 0.8:
                     length = rng.uniform(30, 46)
                     centre = (col, row + side * (7 + length / 2))
-                    outlines.append(_boat(rgb, rng, centre, length, -side * 90 + rng.uniform(-4, 4)))
+                    outlines.append(draw_boat(rgb, rng, centre, length, -side * 90 + rng.uniform(-4, 4)))
     for row in range(80, height - 60, 150):
         for col in range(reach + 70, width - 30, 150):
             centre = (col + rng.uniform(-15, 15), row + rng.uniform(-25, 25))
-            outlines.append(_boat(rgb, rng, centre, rng.uniform(36, min(100, width / 6)), rng.uniform(0, 360)))
+            outlines.append(draw_boat(rgb, rng, centre, rng.uniform(36, min(100, width / 6)), rng.uniform(0, 360)))
     grain = rng.normal(0, 1.5, (height, width, 1))
     return Harbour((cv2.GaussianBlur(rgb, (0, 0), 0.7) + grain).clip(0, 255).astype(np.uint8), outlines)
 
@@ -84,7 +84,7 @@ def write_ais_log(path: Path, harbour: Harbour) -> None:
         draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _textured(rng: np.random.Generator, height: int, width: int, colour: tuple[int, ...], depth: float) -> np.ndarray:
+def textured(rng: np.random.Generator, height: int, width: int, colour: tuple[int, ...], depth: float) -> np.ndarray:
     grids = [rng.normal(0, depth, (height // cell + 2, width // cell + 2)) for cell in (3, 120)]
     octaves = [cv2.resize(grid, (width, height), interpolation=cv2.INTER_CUBIC) for grid in grids]
     return (np.sum(octaves, axis=0)[..., None] * 0.7 + colour).clip(0, 255).astype(np.uint8)
@@ -98,7 +98,7 @@ def _fill(rgb: np.ndarray, points: np.ndarray, colour: tuple[int, ...]) -> None:
     cv2.fillPoly(rgb, [((points - 0.5) * 2**_SHIFT).round().astype(np.int32)], colour, cv2.LINE_AA, _SHIFT)
 
 
-def _boat(
+def draw_boat(
     rgb: np.ndarray, rng: np.random.Generator, centre: tuple[float, float], length: float, bow_deg: float
 ) -> np.ndarray:
     cos, sin = math.cos(math.radians(bow_deg)), math.sin(math.radians(bow_deg))

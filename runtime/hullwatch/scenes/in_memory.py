@@ -39,6 +39,7 @@ class InMemory:
     opener: Callable[[InMemory, Reading], Scene]
     transform: Any = None
     crs: Any = None
+    video_frame: int | None = None  # its number in a stream
 
     def open(self, reading: Reading) -> Scene:
         return self.opener(self, reading)

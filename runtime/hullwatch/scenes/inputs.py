@@ -99,7 +99,7 @@ def _expanded(named: Iterable[tuple[Source, str]], step: float, fps: float, ever
     for place, (source, name) in enumerate(named):
         start, end = place * step, (place + 1) * step
         if isinstance(source, np.ndarray | InMemory):
-            yield Input(name, None, source, (start, end))
+            yield Input(name, None, source, (start, end), getattr(source, "video_frame", None))
         elif not is_video(path := Path(source)):
             try:
                 parts = parts_of(path) if every_part else [None]

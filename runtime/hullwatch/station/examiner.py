@@ -8,6 +8,8 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,14 @@ from hullwatch.errors import HullwatchError, InputError, OptionFileError, Output
 from hullwatch.outputs import open_output
 from hullwatch.outputs.mask import is_mask
 from hullwatch.results import Detection, Failure
+from hullwatch.scenes.camera import Lens
 from hullwatch.scenes.find import is_part_of_another, with_parts
+from hullwatch.scenes.in_memory import camera_frame
 from hullwatch.scenes.products import is_incomplete
 from hullwatch.scenes.sidecars import with_sidecars
 from hullwatch.station import messages, names
 from hullwatch.station.config import ENDINGS, StationConfig
+from hullwatch.station.live.frames import SharedFrames
 
 AIS_POLL_S = 0.5
 
@@ -38,6 +43,7 @@ class Examiner:
         self._ask_ais = ask_ais
         self._reads_sets = config.options.bands is None or len(config.options.bands) == 3
         self._found: list[Detection | Failure] = []
+        self._frames: SharedFrames | None = None
 
     def examine(self, job: messages.Examine) -> messages.Examined | messages.Skipped:
         path, self._found = self._config.inbox / job.name, []
@@ -61,6 +67,16 @@ class Examiner:
         detections = [detection for detection in found if isinstance(detection, Detection)]
         summary = _summary(detections) | ({"error": str(errors[0])} if errors else {})
         return messages.Examined(digest, summary, has_results=bool(detections))
+
+    def examine_frame(self, job: messages.ExamineFrame) -> Detection | Failure:
+        self._frames = self._frames or SharedFrames(job.frames_fd)
+        pose, lens = job.view or (None, Lens(1))
+        taken = datetime.fromtimestamp(job.time_s, timezone.utc)
+        source = camera_frame(self._frames.rgb(job.frame), pose, lens, taken, job.source)
+        (found,) = self._detector.detect_many([replace(source, video_frame=job.frame.number)], names=[job.source])
+        if isinstance(found, Failure) and found.cause and not self._is_the_files_fault(found.cause):
+            raise found.cause
+        return replace(found, cause=None) if isinstance(found, Failure) else replace(found, image=None)
 
     def targets(self) -> messages.Targets:
         return messages.Targets([Detection(one.ships, one.scene) for one in self._found if isinstance(one, Detection)])

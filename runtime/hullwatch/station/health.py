@@ -1,41 +1,30 @@
-"""The station's health: health.json and health.prom for programs, and index.html for people."""
+"""The health of a station on an inbox: its members of health.json, and index.html for people."""
 
 from __future__ import annotations
 
-import json
-import logging
-import os
-import platform
-import shutil
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hullwatch import __version__
 from hullwatch.errors import OutputError
 from hullwatch.outputs.text import all_unicode, unicode
 from hullwatch.report.index import IndexEntry, render_index
 from hullwatch.scenes.times import utc_text
 from hullwatch.station.config import ENDINGS, StationConfig
-from hullwatch.station.gpu_monitor import GpuMonitor
+from hullwatch.station.health_files import HealthFiles
 from hullwatch.station.inbox import OWN_ENDINGS, Inbox
-from hullwatch.station.logs import TIMESPEC, event
-from hullwatch.station.metrics import as_prometheus
+from hullwatch.station.logs import TIMESPEC
 from hullwatch.station.outbox import Outbox
 from hullwatch.station.state import Record, State
 from hullwatch.station.supervisor import Supervisor
 
-log = logging.getLogger(__name__)
-
-FORMAT = 1
-SOONEST_S, LATEST_S = 0.5, 10.0  # the least and the most time between two writes
+SOONEST_S = 0.5  # the least time between two writes
 INDEX_LATEST_S = 60.0
 INDEX_SCENES = 200
-MAX_PROBLEMS, PROBLEMS_IN_PLACE = 20, 4
+MAX_PROBLEMS = 20
 PASSED_OVER_EVERY_S, PASSED_OVER_NAMES = 2.0, 10
 LARGE_BYTES = 1 << 20
 IMAGERY = (
@@ -55,20 +44,10 @@ class Health:
         supervisor: Supervisor,
         counters: Counter[str],
     ) -> None:
-        self._config, self._state, self._outbox, self._inbox, self._supervisor = (
-            config,
-            state,
-            outbox,
-            inbox,
-            supervisor,
-        )
-        self._counters, self._gpu = counters, GpuMonitor(config.options.backend)
-        self._started = utc_text(time.time(), TIMESPEC)
-        self._checked = self._written = self._indexed = self._check_passed_over_at = float("-inf")
-        self._health: dict[str, Any] = {}
+        self._config, self._state, self._outbox, self._inbox = config, state, outbox, inbox
+        self._files = HealthFiles(config, outbox, supervisor, counters)
+        self._checked = self._indexed = self._check_passed_over_at = float("-inf")
         self._index: object = None
-        self._low: set[str] = set()
-        self._unwritten = False
         self._commits = -1
         self._last_success: dict[str, Any] | None = None
         self._set_aside: list[str] = []
@@ -85,58 +64,26 @@ class Health:
     ) -> None:
         """Write the files when something changes, and also at intervals, so that an old file means a dead station."""
         now = self._checked = time.monotonic()
-        free_mb, ready, worker = self._free_mb(), self._supervisor.ready, self._supervisor.worker
         if self._commits != self._state.commits:
             self._read_records()
         if now >= self._check_passed_over_at or status == "stopped":
             self._check_passed_over()
-        problems = [*problems[:MAX_PROBLEMS], *self._low_disks(free_mb), *self._unread, *self._gpu.problems(ready)]
-        health = {
-            "station": self._config.name or platform.node(),
-            "status": status,
-            "ok": status != "stopped" and not problems,
-            "problems": problems,
+        members = {
             "backlog": len(self._inbox.waiting),
             "current": current,
-            "model": ready and ready.model,
-            "previous_model": self._supervisor.previous,
-            "worker_pid": worker.pid if worker and status != "stopped" else None,
             "last_success": self._last_success,
             "set_aside": sum(name in self._inbox.tree.files for name in self._set_aside),
             "passed_over": self._passed_over,
             "links": list(links),
-            "counters": dict(self._counters),
-            "versions": {"hullwatch": __version__, "python": platform.python_version()}
-            | (ready.versions if ready else {}),
         }
-        if health != self._health or now - self._written >= LATEST_S:
-            head = {"format": FORMAT, "updated": utc_text(time.time(), TIMESPEC), "started": self._started}
-            readings = {"gpu": self._gpu.report(ready), "free_mb": free_mb, "pid": os.getpid()}
-            self._publish(all_unicode(head | health | readings))
-            self._health, self._written = health, now
-        shown = (status, problems, health["backlog"], self._passed_over)
+        problems = self._files.write(status, [*problems[:MAX_PROBLEMS], *self._unread], members)
+        shown = (status, problems, members["backlog"], self._passed_over)
         if shown != self._index or now - self._indexed >= INDEX_LATEST_S:
             self._index, self._indexed = shown, now
             entries = [_entry(record) for record in self._state.recent(INDEX_SCENES)]
             files = {"waiting": list(self._inbox.waiting), "passed_over": self._passed_over_names}
             with suppress(OutputError, OSError):  # health.json meets the same error, and reports it
                 self._outbox.write("index.html", render_index(entries, status, problems=problems, **files))
-
-    def _publish(self, health: dict[str, Any]) -> None:
-        """Where the files cannot be replaced, as on a full disk, they are overwritten, so that neither stays `ok`."""
-        try:
-            for name, text in _files(health):
-                self._outbox.write(name, text)
-            self._unwritten = False
-        except (OutputError, OSError) as error:
-            problem = f"the output folder cannot be written: {getattr(error.__cause__ or error, 'strerror', error)}"
-            if not self._unwritten:
-                log.error("%s", problem, extra=event("fault"))
-            self._unwritten = True
-            problems = [problem, *health["problems"][:PROBLEMS_IN_PLACE]]
-            for name, text in _files(health | {"ok": False, "problems": problems}):
-                with suppress(OSError):
-                    self._outbox.overwrite(name, text)
 
     def _read_records(self) -> None:
         last = self._state.last_success()
@@ -162,28 +109,6 @@ class Health:
         more = f" and {len(suspects) - 1} more" if len(suspects) > 1 else ""
         self._unread = [f"{name}{more} may hold imagery, but cannot be read as a scene" for name in suspects[:1]]
         self._check_passed_over_at = time.monotonic() + max(PASSED_OVER_EVERY_S, 100 * (time.monotonic() - started))
-
-    def _free_mb(self) -> dict[str, int]:
-        free = {}
-        for place, folder in (("output", self._config.outdir), ("inbox", self._config.inbox), ("temporary", None)):
-            with suppress(OSError):
-                path = folder or tempfile.gettempdir()
-                if place == "output" or not os.statvfs(path).f_flag & os.ST_RDONLY:
-                    free[place] = shutil.disk_usage(path).free // 10**6
-        return free
-
-    def _low_disks(self, free_mb: dict[str, int]) -> list[str]:
-        least = self._config.low_disk_mb
-        low = {f"low disk space for {at}: under {least} MB (--low-disk-mb)" for at, mb in free_mb.items() if mb < least}
-        for warning in sorted(low - self._low):
-            log.warning("%s", warning, extra=event("low_disk", free_mb=free_mb))
-        self._low = low
-        return sorted(low)
-
-
-def _files(health: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    yield "health.prom", as_prometheus(health)
-    yield "health.json", json.dumps(health, indent=1) + "\n"
 
 
 def _same_log(path: Path, option: Path) -> bool:

@@ -92,7 +92,7 @@ def install(
             raise InputError(refusal)
         log.warning("%s", refusal)
     settings = files[CONFIG] if CONFIG in files else under(root, CONFIG).read_text(encoding="utf-8")
-    secret = without_logins(settings) != settings
+    secret = bool(config.live) or without_logins(settings) != settings  # a stream's path may hold its password
     for path, text in files.items():
         _write(under(root, path), text, 0o600 if secret and path == CONFIG else 0o644)
     if secret:
@@ -213,7 +213,7 @@ def _addresses(config: StationConfig) -> list[str] | None:
     ):
         return None
     try:
-        urls = [*feeds, *map(str, destinations)]
+        urls = [*feeds, *map(str, destinations), *([str(config.live.stream)] if config.live else [])]
         return [str(ipaddress.ip_address(urlsplit(url).hostname or "")) for url in urls]
     except ValueError:
         return None

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hullwatch.scenes.camera import Lens, Pose
+    from hullwatch.station.live.frames import Frame
 
 PROGRESS = "progress"
 
@@ -17,6 +21,17 @@ class Examine:
     known: str | None  # the digest of the last finished scene of this name
     wait_for_bands: bool  # the rest of a set of bands may still come
     ais_wait_s: float = 0  # how long to wait for an AIS log that ends before the image's time
+
+
+@dataclass(frozen=True)
+class ExamineFrame:
+    """Find the ships in a stream's frame. The answer is a `Detection`, or a `Failure`."""
+
+    source: str
+    frames_fd: int  # of the `SharedFrames`, which the worker has inherited
+    frame: Frame
+    time_s: float  # as a Unix time
+    view: tuple[Pose, Lens] | None
 
 
 @dataclass(frozen=True)

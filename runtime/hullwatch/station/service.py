@@ -9,7 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hullwatch.errors import InputError
 from hullwatch.files import is_full
@@ -25,6 +25,9 @@ from hullwatch.station.outbox import EXPIRED_AT_ONCE, Outbox, expire
 from hullwatch.station.state import State
 from hullwatch.station.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from hullwatch.station.live.service import LiveStation
+
 log = logging.getLogger(__name__)
 
 TICK_S = 0.05
@@ -34,7 +37,14 @@ HOUSEKEEPING_EVERY_S = 60.0
 
 def serve(config: StationConfig) -> bool:
     """Run until SIGTERM or SIGINT, or with `config.once` until the inbox is done. False if `once` met any trouble."""
-    with json_logs(), closing(Station(config)) as station, ExitStack() as stack:
+    with json_logs(), ExitStack() as stack:
+        station: Station | LiveStation
+        if config.live:
+            from hullwatch.station.live import service as live
+
+            station = stack.enter_context(closing(live.LiveStation(config)))
+        else:
+            station = stack.enter_context(closing(Station(config)))
         handlers = {signal.SIGTERM: station.stop, signal.SIGINT: station.stop, signal.SIGHUP: station.reload}
         for number, handler in handlers.items():
             stack.callback(signal.signal, number, signal.signal(number, handler))

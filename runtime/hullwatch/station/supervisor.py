@@ -7,19 +7,18 @@ import os
 import re
 import signal
 import sqlite3
-import subprocess
-import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from hullwatch.bundle import MANIFEST, load_bundle
 from hullwatch.errors import HullwatchError
 from hullwatch.files import remove
+from hullwatch.station.child import Child
 from hullwatch.station.config import StationConfig
 from hullwatch.station.logs import event
 from hullwatch.station.messages import PROGRESS, Crash, Fault, Ready
@@ -31,51 +30,33 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_S = 0.5
 RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
 LOAD_S = 3600  # a TensorRT engine may have to be built first
-# The worker gets the station's import path and no other, because the working directory may be the inbox.
-_START = """
-import sys
-requests, answers, *sys.path = sys.argv[1:]
-import signal
-for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # they reach the whole process group
-    signal.signal(number, signal.SIG_IGN)
-from hullwatch.station.worker import main
-main(int(requests), int(answers))
-"""
 
 
-class Worker:
-    """A handle on a worker process. Its first answer is `Ready`, or says why the model cannot be used."""
+class Worker(Child):
+    """A handle on a worker process. Its first answer is `Ready`, or says why the model cannot be used.
 
-    def __init__(self, config: StationConfig) -> None:
-        (its_requests, requests), (answers, its_answers) = os.pipe(), os.pipe()
-        self._requests, self._answers = Connection(requests, readable=False), Connection(answers, writable=False)
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(its_requests), str(its_answers), *filter(None, sys.path)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=(its_requests, its_answers),
-            )
-        finally:
-            os.close(its_requests)
-            os.close(its_answers)
-        self.pid = self._process.pid
+    Closing it kills it. It writes only drafts, so nothing is lost.
+    """
+
+    def __init__(self, config: StationConfig, shared: Sequence[int] = ()) -> None:
+        super().__init__("hullwatch.station.worker", shared)
+        self.pid = self.process.pid
         self.ask((config, logging.getLogger("hullwatch").getEffectiveLevel()), LOAD_S)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self.process.poll() is None
 
     def ask(self, request: object, stall_s: float) -> None:
         self._stall_s, self._heard, self._oom_kills = stall_s, time.monotonic(), _oom_kills()
-        with suppress(BrokenPipeError):  # `answer` will tell how it died
-            self._requests.send(request)
+        self.send(request)
 
     def answer(self, wait_s: float = 0) -> Any:
         """The worker's answer, or None while it is still at work."""
         try:
-            while self._answers.poll(wait_s):
+            while self.answers.poll(wait_s):
                 self._heard, wait_s = time.monotonic(), 0
-                if (answer := self._answers.recv()) != PROGRESS:
+                if (answer := self.answers.recv()) != PROGRESS:
                     return answer
         except (EOFError, OSError):
             return self._death()
@@ -83,20 +64,9 @@ class Worker:
             return Crash(f"it made no progress for {self._stall_s:g} s (--stall)")
         return None
 
-    def close(self) -> None:
-        """Kill the worker. It writes only drafts, so nothing is lost."""
-        self._process.kill()
-        self._requests.close()
-        self._answers.close()
-        self._wait()
-
-    def _wait(self) -> None:
-        with suppress(subprocess.TimeoutExpired):  # a read from a dead mount outlasts even SIGKILL
-            self._process.wait(5)
-
     def _death(self) -> Crash:
-        self._wait()
-        status = self._process.returncode
+        self.wait()
+        status = self.process.returncode
         if status is None or status >= 0:
             return Crash(f"it exited with status {status}")
         if status != -signal.SIGKILL:
@@ -116,8 +86,8 @@ def _oom_kills() -> list[str]:
 class Supervisor:
     """A new model loads in a second worker while the first works on. Set `reload` to ask for that."""
 
-    def __init__(self, config: StationConfig, state: State, counters: Counter[str]) -> None:
-        self._config, self._state, self._counters = config, state, counters
+    def __init__(self, config: StationConfig, state: State, counters: Counter[str], shared: Sequence[int] = ()) -> None:
+        self._config, self._state, self._counters, self._shared = config, state, counters, shared
         self.worker: Worker | None = None
         self.ready: Ready | None = None
         self.problems: dict[str, str] = {}
@@ -164,7 +134,7 @@ class Supervisor:
             options = replace(
                 options, model=self._copy, engine=engine if engine and engine.exists() else options.engine
             )
-        self._loading, self._loading_copy = Worker(replace(self._config, options=options)), copy
+        self._loading, self._loading_copy = Worker(replace(self._config, options=options), self._shared), copy
 
     def _poll_loading(self, loading: Worker) -> bool:
         if (answer := loading.answer()) is None:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import filecmp
 import logging
 import os
-import resource
 import shutil
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -22,6 +19,7 @@ from hullwatch.detector import Detector
 from hullwatch.errors import HullwatchError, InferenceError, InputError, UnavailableError
 from hullwatch.files import atomic_path
 from hullwatch.station import messages
+from hullwatch.station.child import die_before_station
 from hullwatch.station.config import StationConfig
 from hullwatch.station.examiner import Examiner
 from hullwatch.station.logs import json_logs
@@ -30,11 +28,11 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_EVERY_S = 0.1
 LIBRARIES = ("onnxruntime", "openvino", "tensorrt", "tensorrt_rtx", "torch")
-_PR_SET_PDEATHSIG = 1
 
 
 def main(requests_fd: int, answers_fd: int) -> None:
-    _die_before_station()
+    die_before_station()
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg's lines would not be JSON
     requests, answers = Connection(requests_fd, writable=False), Connection(answers_fd, readable=False)
     with suppress(EOFError, BrokenPipeError), json_logs():
         config, level = requests.recv()
@@ -73,6 +71,8 @@ def _answer(examiner: Examiner, job: Any) -> object:
     try:
         if isinstance(job, messages.Examine):
             return examiner.examine(job)
+        if isinstance(job, messages.ExamineFrame):
+            return examiner.examine_frame(job)
         if isinstance(job, messages.Write):
             return examiner.write(job)
         return examiner.targets() if isinstance(job, messages.GiveTargets) else examiner.canary_check(job)
@@ -114,13 +114,3 @@ def _keep_copy(bundle: Bundle, engine: Path | None, models: Path) -> str | None:
         log.warning("no copy of the model was kept to fall back on: %s", error)
         return None
     return str(copy.root)
-
-
-def _die_before_station() -> None:
-    """Have the kernel kill this process when the station dies, and choose it first when memory runs out."""
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg's lines would not be JSON
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")

@@ -47,20 +47,20 @@ class Tracked:
 class Tracker:
     """Follows the vessels in one camera's frames. Its memory and its time for a frame do not grow with the stream.
 
-    Tracks are numbered from 1. `clock_error_s` is the standard deviation of a frame's time, for a coarse clock.
+    Tracks are numbered from `first_id`. `clock_error_s` is the standard deviation of a coarse clock's times.
 
     >>> tracker = Tracker()
     >>> for time_s, rgb in frames:
     ...     tracked = tracker.update(detector.detect(rgb), time_s, rgb)
     """
 
-    def __init__(self, clock_error_s: float = 0.0) -> None:
+    def __init__(self, clock_error_s: float = 0.0, first_id: int = 1) -> None:
         self.hold_from_s = math.inf  # frames from this time on can still be given to `revise`
         self._clock_error_s = clock_error_s
         self._table, self._follower, self._aligner = Table.empty(), CameraFollower(), Aligner()
         self._view: View | None = None
         self._time_s = -math.inf
-        self._next_key, self._last_id = 0, 0
+        self._next_key, self._last_id = 0, first_id - 1
 
     @property
     def active(self) -> tuple[int, ...]:
