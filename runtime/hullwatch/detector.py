@@ -100,6 +100,7 @@ class Detector:
 
         The keywords hold for this call alone. `bands` are the red, green and blue bands, counted from 1. `gsd` is
         metres a pixel, for a scene with no georeferencing. `time`, `range` and `nodata` replace what the file gives.
+        The options of a camera, such as `takeoff_height`, may be given too.
         """
         source = as_source(source, transform, crs)
         if isinstance(source, str | os.PathLike) and is_video(Path(source)):
@@ -184,7 +185,7 @@ class Detector:
         thresholds = dataclasses.replace(self.bundle.thresholds, score=threshold)
         bundle = dataclasses.replace(self.bundle, tiling=self.tiling, thresholds=thresholds)
         model = Model(bundle, self.backend, self.screen, self.model_record, self.stopwatch)
-        return scan(expand(sources, names, options.fps, every_part), model, options, self.area, progress)
+        return scan(expand(sources, names, options, every_part), model, options, self.area, progress)
 
     def _locate_each(
         self, scans: Generator[RawDetection | Failure, None, None], options: Options

@@ -89,6 +89,10 @@ class Georeference(Protocol):
     def gsd_m(self) -> float:
         """The side of a square with the ground area of a pixel in the middle of the scene."""
 
+    @property
+    def middle(self) -> np.ndarray:
+        """The x and y of that pixel. In a camera's picture, the sky and the far sea do not count."""
+
     def lonlat(self, xy: ArrayLike) -> np.ndarray:
         """(n, 2) longitudes, -180 to 180, and latitudes of (n, 2) pixel coordinates."""
 

@@ -21,6 +21,8 @@ SMALL_UP_TO_M2 = 20
 LARGE_FROM_M2 = 200
 AREA_NOT_APPLIED = "the scene has no place on the map, so --aoi and --land could not apply"
 INCOMPLETE = "the product came without"
+IN_PIXELS = "it stays in pixels"
+OUT_OF_REACH = "the part of the picture near the horizon or above it was not examined"
 CLOUDY_FROM = 0.1
 PROPERTIES = (
     "id", "source", "time", "frame", "score", "x_px", "y_px", "length_px", "width_px", "lon", "lat",
@@ -137,8 +139,7 @@ class SceneRecord:
             doubts.append("every pixel is nodata, so nothing was examined")
         elif not self.looked_at:
             doubts.append("it lies wholly outside the area of interest or on land, so nothing was examined")
-        if AREA_NOT_APPLIED in self.assumed:
-            doubts.append(AREA_NOT_APPLIED)
+        doubts += [note for note in (AREA_NOT_APPLIED, OUT_OF_REACH) if note in self.assumed]
         doubts += [note for note in self.assumed if INCOMPLETE in note]
         if self.cloud is not None and self.cloud >= CLOUDY_FROM:
             doubts.append(f"{self.cloud:.0%} of it is under cloud, which may hide ships")

@@ -14,8 +14,8 @@ import pytest
 from hullwatch.ais import AisLog, log_file
 from hullwatch.ais.parser import LogParser
 from hullwatch.ais.payloads import decode_payload
-from hullwatch.ais.times import TimeParser
 from hullwatch.errors import InputError
+from hullwatch.log_times import TimeParser
 from made_ais import HEADER, NOON, Sea, checked, encoded, iso, match, tagged, timed, verdicts
 
 SEA = Sea()

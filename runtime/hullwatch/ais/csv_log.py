@@ -12,7 +12,7 @@ from functools import lru_cache
 from operator import itemgetter
 
 from hullwatch.ais.reports import LONG_RANGE_ERROR_M, Message, Reader, StaticData, static_data
-from hullwatch.ais.times import Zone, find_zone
+from hullwatch.log_times import Zone, find_zone
 
 SEPARATORS = ",;\t|"
 COLUMNS = {

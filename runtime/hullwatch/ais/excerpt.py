@@ -14,6 +14,7 @@ from hullwatch.ais.reports import COLUMNS, LONLAT, MMSI, TIME, StaticData
 from hullwatch.ais.store import BLOCK_S, Store
 from hullwatch.ais.tracks import WINDOW_S, Tracks
 from hullwatch.results import Detection
+from hullwatch.scenes.camera import CameraGeoref
 
 MAX_TIME_ERROR_S = 1800.0
 AROUND_M = 50_000.0  # beyond the scene: how far a fast ship goes within the window
@@ -70,6 +71,8 @@ def places_in(detection: Detection) -> np.ndarray:
     """The longitudes and latitudes of a grid of points across the scene, or without that of its ships."""
     if detection.georef is None:
         return np.array([(ship.lon, ship.lat) for ship in detection], float).reshape(-1, 2)
+    if isinstance(camera := detection.georef, CameraGeoref):  # its pixels near the horizon lie miles away
+        return camera.lonlat(camera.reached)
     fractions = np.mgrid[0:1:9j, 0:1:9j].reshape(2, -1).T
     places = detection.georef.lonlat(fractions * (detection.scene.width_px, detection.scene.height_px))
     return places[np.isfinite(places[:, 0])]

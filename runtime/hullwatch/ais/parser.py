@@ -11,7 +11,7 @@ import numpy as np
 from hullwatch.ais.csv_log import CsvReader, Header, read_header
 from hullwatch.ais.messages import MessageReader, holds_message
 from hullwatch.ais.reports import COLUMNS, Batch, Reader
-from hullwatch.ais.times import Zone, find_zone
+from hullwatch.log_times import Zone, find_zone
 
 MAX_PREAMBLE_LINES = 1000  # before the first message or the header
 DAMAGED_FRACTION = 0.01  # below this, times that cannot be read are taken for damaged lines and not for the log's form

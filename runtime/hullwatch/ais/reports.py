@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hullwatch.ais.times import TimeParser
+from hullwatch.log_times import TimeParser
 
 KNOT_M_S = 1852 / 3600
 LONGEST_VESSEL_M = 500

@@ -13,12 +13,13 @@ import numpy as np
 from hullwatch.ais.coverage import covered, interrupted, why_not_covered
 from hullwatch.ais.excerpt import Excerpt, Query, places_in, unmatchable
 from hullwatch.ais.pairs import Candidates, Hulls
-from hullwatch.ais.plane import norm
+from hullwatch.ais.plane import Plane, norm
 from hullwatch.ais.reports import HEADING, KNOT_M_S, TIME, StaticData
-from hullwatch.ais.tracks import WINDOW_S
+from hullwatch.ais.tracks import WINDOW_S, Vessels
 from hullwatch.ais.verdicts import MAX_NAMING_ERROR_M, VAGUE_M, Verdicts, judge
 from hullwatch.geometry import Window
 from hullwatch.results import Detection, UnseenVessel
+from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.scenes.inputs import reopen
 from hullwatch.scenes.times import utc_text
 
@@ -56,6 +57,15 @@ def compare(detection: Detection, query: Query | None, excerpt: Excerpt, area: A
     return replace(detection, ships=ships, scene=replace(detection.scene, ais=record), unseen=unseen)
 
 
+def _as_seen_by(camera: CameraGeoref, vessels: Vessels, plane: Plane) -> Vessels:
+    """The vessels, less sure by the error of the camera's pose. It grows with distance, so no common shift mends it."""
+    pixels = camera.pixels(plane.lonlat(vessels.xy))
+    near = np.isfinite(pixels[:, 0]) & camera.within_reach(pixels)
+    errors_m = camera.position_error_m(np.where(near[:, None], pixels, camera.middle))
+    # The error is a bound of about two standard deviations, and lies mostly along one axis.
+    return replace(vessels, covariance=vessels.covariance + np.eye(2) * (errors_m[:, None, None] / 2) ** 2 / 2)
+
+
 class _Comparison:
     def __init__(self, detection: Detection, query: Query, excerpt: Excerpt, area: Area | None) -> None:
         assert excerpt.tracks is not None and excerpt.static_data is not None
@@ -64,6 +74,8 @@ class _Comparison:
         self._hulls = Hulls.of(detection, plane) if detection.ships else None
         grid = plane.xy(places_in(detection))
         self._vessels = vessels = self._tracks.at(*query[:2], np.array([grid.min(axis=0), grid.max(axis=0)]))
+        if isinstance(detection.georef, CameraGeoref):
+            self._vessels = vessels = _as_seen_by(detection.georef, vessels, plane)
         # Where two vessels share an MMSI, there is no telling whose name and length are whose.
         known = [
             (StaticData(), False) if shared else excerpt.static_data[mmsi]
@@ -140,13 +152,16 @@ class _Comparison:
         """The rows of the vessels that have no hull though their place was examined, and those places in pixels."""
         scene, georef, plane = self._detection.scene, self._detection.georef, self._tracks.plane
         rows = np.flatnonzero(self._verdicts.unseen & (self._vessels.error_m <= MAX_NAMING_ERROR_M))
-        if georef is None or not len(rows) or not scene.looked_at or (scene.masked and area is None):
+        camera = georef if isinstance(georef, CameraGeoref) else None
+        if georef is None or not len(rows) or not scene.looked_at or (scene.masked and not (area or camera)):
             return rows[:0], np.empty((0, 2))
         pixels = georef.pixels(plane.lonlat(self._verdicts.xy[rows]))
         inside = ((pixels >= 0) & (pixels < (scene.width_px, scene.height_px))).all(axis=1)
         rows, pixels = rows[inside], pixels[inside]
         # Far from its scene, a projection or a fitted polynomial can fold back into it.
         examined = norm(plane.xy(georef.lonlat(pixels)) - self._verdicts.xy[rows]) < ROUND_TRIP_M
+        if camera:
+            examined &= camera.within_reach(pixels)
         windows = [Window(int(y), int(x), 1, 1) for x, y in pixels]
         if windows and area and scene.masked:
             region = area.region(georef, Window(0, 0, scene.height_px, scene.width_px), 1)

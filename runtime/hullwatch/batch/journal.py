@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from hullwatch.errors import InputError, OutputError
+from hullwatch.geometry import Georeference
 from hullwatch.options import Reading
 from hullwatch.results import Detection, Failure, SceneRecord, Ship, UnseenVessel
 from hullwatch.scenes import open_scene
+from hullwatch.scenes.camera import CameraGeoref
 
 FORMAT = 2  # format 1 differs only in its keys
 _ARRAYS = ("quad", "outline", "outline_px")
@@ -81,8 +83,10 @@ def unpack(packed: bytes, path: Path, reading: Reading) -> Iterator[Detection | 
             yield Failure(*entry["failure"])
             continue
         record = SceneRecord(**entry["scene"] | {"assumed": tuple(entry["scene"]["assumed"])})
-        georef = None
-        if record.frame == "wgs84":
+        georef: Georeference | None = None
+        if record.camera:
+            georef = CameraGeoref.from_record(record.camera, record.height_px, record.width_px)
+        elif record.frame == "wgs84":
             try:
                 with open_scene(path, reading, record.part) as scene:
                     georef = scene.georef

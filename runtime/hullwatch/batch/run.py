@@ -16,7 +16,7 @@ from hullwatch.inference.pipeline import Stopwatch
 from hullwatch.inference.scan import Progress
 from hullwatch.options import Options
 from hullwatch.outputs.output import is_result, open_outputs
-from hullwatch.results import Failure, SceneRecord
+from hullwatch.results import IN_PIXELS, Failure, SceneRecord
 from hullwatch.scenes import find_scenes
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def run_batch(
     paths, journal, batch = _scenes_in(inputs), Path(f"{outputs[0]}.journal"), Batch()
     if ray is not None and isinstance(options.ais, str):
         raise InputError("--ray works through an archive, so give --ais a log of that time and not a live feed")
-    ais = _AisTally()
+    ais, warned = _AisTally(), set[tuple[str, str]]()
     with ExitStack() as stack:
         results = stack.enter_context(open_outputs(outputs, [*paths, *options.files], format, mask))
         bridge = None
@@ -91,8 +91,10 @@ def run_batch(
                     result.fail(found)
                 batch.failures += 1
                 continue
-            for doubt in found.scene.doubts():
-                log.warning("%s: %s", found.scene.source, doubt)
+            for doubt in (*found.scene.doubts(), *(note for note in found.scene.assumed if IN_PIXELS in note)):
+                if (found.scene.source, doubt) not in warned:  # as it would be for every frame of a video
+                    warned.add((found.scene.source, doubt))
+                    log.warning("%s: %s", found.scene.source, doubt)
             if found.scene.ignored:
                 log.info("%s: --ignore left out %d", found.scene.source, found.scene.ignored)
             ais.add(found.scene)

@@ -27,6 +27,7 @@ from hullwatch.inference.screening import Examined, Follower
 from hullwatch.inference.tile import Model, examine
 from hullwatch.options import Options
 from hullwatch.results import Failure, SceneRecord
+from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.scenes.in_memory import InMemory
 from hullwatch.scenes.inputs import Input
 from hullwatch.scenes.resampling import SMALLEST_SHIP_PX
@@ -149,13 +150,10 @@ def _gather(
     coverage["screened"] = sum(round(wanted_px[tile] * part.skipped_fraction) for tile, part in held)
     coverage["examined"] = finest.scene.window.area - coverage.total()
     hulls, oversize = _ships_among(job, stitchers, model.bundle)
-    if abs(job.resampled.squaring[0, 1]) > 1e-3:  # a slanted grid leaves blank corners, which are no part of the scene
-        corners = max(finest.scene.window.area - round(job.scene.window.area * job.zoom**2), 0)
-        coverage["masked"] -= min(max(corners - coverage["nodata"], 0), coverage["masked"])
-        coverage["nodata"] -= min(corners, coverage["nodata"])
-    fractions = {name: coverage[name] / coverage.total() for name in COVERAGE}
     assert finest.gaps is not None
-    unexamined = finest.gaps.describe(job.scene.window, job.resampled.squaring * job.zoom, job.cloud.mask, oversize)
+    coverage, gaps, to_gaps = job.resampled.coverage(coverage, finest.gaps, job.scene.window)
+    fractions = {name: coverage[name] / coverage.total() for name in COVERAGE}
+    unexamined = gaps.describe(job.scene.window, to_gaps, job.cloud.mask, oversize)
     counts = {"ships": len(hulls), "oversize": len(oversize), "unexamined": unexamined}
     record = _record(input, job, model, options, **counts, **fractions)
     return RawDetection(hulls, record, job.scene.georef, input.path, input.image)
@@ -173,6 +171,7 @@ def _ships_among(
 ) -> tuple[list[Hull], list[np.ndarray]]:
     """The hulls that are wanted and could be ships, in the scene's own pixels, and the areas that were too large."""
     scene, levels, oversize = job.scene, [], []
+    limits = dataclasses.replace(bundle.limits, min_length_m=bundle.limits.min_length_m / job.resampled.slack)
     for level, stitcher in stitchers.items():
         hulls = stitcher.hulls
         if level.reduction > 1:
@@ -181,7 +180,7 @@ def _ships_among(
             hulls = [hull for hull in hulls if level.region.touches(hull.outline)]
         if job.zoom != 1:
             hulls = moved(hulls, lambda xy: xy / job.zoom)
-        fitting, too_large = ship_sized(hulls, bundle.limits, job.gsd_m, scene.window.area)
+        fitting, too_large = ship_sized(hulls, limits, job.gsd_m, scene.window.area)
         levels.append(fitting)
         oversize.append([*(window.corners / job.zoom for window in stitcher.oversize), *(h.outline for h in too_large)])
     hulls = [hull for hull in merge_levels(levels, bundle.pyramid) if hull.score >= bundle.thresholds.score]
@@ -214,5 +213,6 @@ def _record(input: Input, job: SceneJob, model: Model, options: Options, **count
         video_s=input.video_s,
         cloud=None if job.cloud.fraction is None else round(job.cloud.fraction, 4),
         part=input.part,
+        camera=scene.georef.record() if isinstance(scene.georef, CameraGeoref) else None,
         **counts,
     )

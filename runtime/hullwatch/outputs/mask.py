@@ -18,6 +18,7 @@ from hullwatch.geometry import Window, rasterise
 from hullwatch.outputs.text import unicode
 from hullwatch.outputs.writer import Writer
 from hullwatch.results import Detection
+from hullwatch.scenes.exif import GDAL_METADATA_TAG
 from hullwatch.scenes.inputs import reopen
 from hullwatch.scenes.scene import Scene, split
 
@@ -27,7 +28,6 @@ BLOCK_PX = 512
 READ_PX = 4 * BLOCK_PX
 SPARSE_ABOVE_PX = 1 << 30  # Pillow and OpenCV cannot read a sparse TIFF, but they cannot read one this large either
 CACHE_BYTES = 64 << 20
-GDAL_METADATA_TAG = 42112
 
 
 class MaskWriter(Writer):

@@ -61,7 +61,7 @@ def plot(detection: Detection, ax: Any, image: Any) -> Any:
     small = [(ship.x_px, ship.y_px) for ship in detection if ship.length_px < RINGED_UNDER * max(width, height)]
     ax.scatter(*np.reshape(small, (-1, 2)).T, s=120, facecolor="none", edgecolor=colour, linewidth=0.7)
     aspect = 1.0
-    if detection.georef is not None:
+    if detection.georef is not None and not record.camera:  # a photograph is shown as it was taken
         step_x, step_y = np.hypot(*detection.georef.ground_steps([width / 2, height / 2])[0])
         aspect = step_y / step_x
     ax.set(xlim=extent[:2], ylim=extent[2:], aspect=aspect, xlabel="x (px)", ylabel="y (px)")

@@ -15,7 +15,7 @@ def lattice(georef: Georeference, height: int, width: int) -> np.ndarray:
 
     The cells are halved until that is true at their middles. Longitudes run on across the antimeridian.
     """
-    centre_lon, cells = georef.lonlat([width / 2, height / 2])[0, 0], 1
+    centre_lon, cells = georef.lonlat(georef.middle)[0, 0], 1
     while True:
         xy = np.stack(np.meshgrid(np.linspace(0, width, 2 * cells + 1), np.linspace(0, height, 2 * cells + 1)), axis=-1)
         lonlat = georef.lonlat(xy).reshape(xy.shape)

@@ -11,7 +11,7 @@ import numpy as np
 from hullwatch.geometry import Window
 from hullwatch.report.page import format_time, percent, visible
 from hullwatch.report.places import lattice
-from hullwatch.report.summary import FRACTION_NAMES, coverage, headline
+from hullwatch.report.summary import FRACTION_NAMES, coverage, fraction_names, headline
 from hullwatch.report.wording import plain_doubt, plain_failure
 from hullwatch.results import Detection, Failure, SceneRecord, Ship, UnseenVessel
 from hullwatch.scenes.unexamined import CLOUD, LETTERS
@@ -20,7 +20,9 @@ from hullwatch.text import counted
 SMALLEST_VIEW_PX = 40
 VIEW_PER_LENGTH = 1.5
 UNSEEN_VIEW_M = 120  # AIS gives only a rough position, so the chip shows the water around it
-RECORDED = ("time", "frame", "width_px", "height_px", "gsd_m", "video_frame", "examined", "screened", "unexamined")
+RECORDED = (
+    "time", "frame", "width_px", "height_px", "gsd_m", "video_frame", "examined", "screened", "unexamined", "camera",
+)  # fmt: skip
 """What an exported file says of each scene, beside its name."""
 
 
@@ -36,7 +38,10 @@ class Scale(NamedTuple):
 def scale_of(detection: Detection) -> Scale:
     scene = detection.scene
     if detection.georef is not None:
-        steps = detection.georef.ground_steps([scene.width_px / 2, scene.height_px / 2])[0]
+        steps = detection.georef.ground_steps(detection.georef.middle)[0]
+        if scene.camera:  # a photograph is shown as it was taken, so its scale holds across its middle
+            left, _, right = np.linalg.svd(steps)
+            steps = left @ right * np.hypot(*steps[:, 0])
         if np.isfinite(steps).all() and np.linalg.det(steps):
             step_x, step_y = sizes = np.hypot(*steps)
             east, north = np.linalg.inv(steps / sizes).T.round(4).tolist()
@@ -76,7 +81,7 @@ def describe_scene(detection: Detection, scale: Scale) -> dict[str, Any]:
         "step": [scale.step_x, scale.step_y],
         "compass": scale.compass,
         "shares": [
-            [name, fraction, f"{percent(fraction)} {FRACTION_NAMES[name]}"]
+            [name, fraction, f"{percent(fraction)} {fraction_names(scene)[name]}"]
             for name, fraction in fractions.items()
             if fraction or name == "examined"
         ],

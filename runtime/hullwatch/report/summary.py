@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hullwatch.report.page import percent
 from hullwatch.report.wording import plain_doubt, plain_failure
-from hullwatch.results import Failure, SceneRecord
+from hullwatch.results import OUT_OF_REACH, Failure, SceneRecord
 from hullwatch.text import counted
 
 STATUS_NAMES = {"unmatched": "Not on AIS", "unseen": "On AIS, not seen", "no_data": "No AIS data", "matched": "On AIS"}
@@ -29,6 +29,10 @@ class Summary:
     statuses: dict[str, int]
     cautions: list[str]
     notes: list[str]
+
+
+def fraction_names(scene: SceneRecord) -> dict[str, str]:
+    return FRACTION_NAMES | ({"masked": "too far off or masked"} if OUT_OF_REACH in scene.assumed else {})
 
 
 def coverage(scene: SceneRecord) -> str:
@@ -70,9 +74,8 @@ def _gaps(scenes: Sequence[SceneRecord]) -> list[str]:
     if len(scenes) == 1:
         (scene,) = scenes
         fractions = {name: getattr(scene, name) for name in ("nodata", "masked")}
-        missed = ", ".join(
-            f"{percent(fraction)} {FRACTION_NAMES[name]}" for name, fraction in fractions.items() if fraction
-        )
+        names = fraction_names(scene)
+        missed = ", ".join(f"{percent(fraction)} {names[name]}" for name, fraction in fractions.items() if fraction)
         doubts = list(map(plain_doubt, scene.doubts()))
         return [f"Not examined: {missed}", *doubts] if missed else doubts
     kinds = Counter(map(coverage, scenes))

@@ -20,6 +20,7 @@ import shapely
 
 from hullwatch.errors import OptionFileError
 from hullwatch.geometry import Georeference, Window, near_lon
+from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.scenes.file_checks import name_for_gdal
 from hullwatch.scenes.resampling import LARGEST_SHIP_M
 
@@ -31,6 +32,7 @@ SEGMENTS = 200  # edges are cut this finely across a scene, since a straight lin
 WIDEST_EDGE_DEG = 270  # an edge that spans more longitude goes the short way, across the antimeridian
 _OGR_OFFLINE = {"GML_DOWNLOAD_SCHEMA": "NO", "GML_DOWNLOAD_WFS_SCHEMA": "NO"}
 _ogr_lock = threading.Lock()
+Transform = Callable[[np.ndarray], np.ndarray]
 Bounds = tuple[float, float, float, float]
 
 
@@ -89,15 +91,41 @@ class Area:
         georef: Georeference,
         scene: Window,
         zoom: float,
-        to_model: Callable[[np.ndarray], np.ndarray] | None = None,
+        to_model: Transform | None = None,
     ) -> Region:
         """`to_model` takes the scene's pixels to the region's, where that is more than a multiplication by `zoom`."""
+        to_model = to_model or (lambda xy: xy * zoom)
+        if isinstance(georef, CameraGeoref):
+            return Region(*self._in_view(georef, to_model), zoom / georef.gsd_m)
         shortest_m = np.linalg.norm(georef.ground_steps([[scene.width / 2, scene.height / 2]])[0], -2)
         around = scene.grown(math.ceil(2 * (SHORE_M + WIDEST_BEAM_M) / shortest_m))
-        aoi = None if self._aoi is None else self._aoi.in_pixels(georef, scene) & _box(scene)
-        sea = None if self._land is None else _box(around) - self._land.in_pixels(georef, around)
-        aoi, sea = shapely.transform([aoi, sea], to_model or (lambda xy: xy * zoom))
+        aoi = None if self._aoi is None else self._aoi.in_pixels(georef.lonlat, georef.pixels, scene) & _box(scene)
+        sea = None if self._land is None else _box(around) - self._land.in_pixels(georef.lonlat, georef.pixels, around)
+        aoi, sea = shapely.transform([aoi, sea], to_model)
         return Region(aoi, sea, zoom / georef.gsd_m)
+
+    def _in_view(self, camera: CameraGeoref, to_model: Transform) -> tuple[Any, Any]:
+        """The area of interest and the sea. They are cut out in metres, as what is behind a camera has no pixels."""
+        plane, footprint, ahead = camera.plane, camera.footprint, camera.pose.axes[2]
+        around = Window.around(footprint).grown(math.ceil(2 * (SHORE_M + WIDEST_BEAM_M)))
+        # The part of that which is at least half as far in front of the camera as the nearest sea in its picture.
+        least_m = ((footprint @ ahead[:2]).min() + camera.pose.height_m * ahead[2]) / 2
+        in_front = _box(around)
+        if (around.corners @ ahead[:2]).min() < least_m:
+            (east, north), far_m = ahead[:2] / np.hypot(*ahead[:2]), 2.0 * (around.height + around.width)
+            side = shapely.box(least_m / np.hypot(*ahead[:2]), -far_m, far_m, far_m)
+            in_front &= shapely.transform(side, lambda xy: xy @ [[east, north], [-north, east]])
+
+        def cut(polygons: Polygons) -> shapely.Geometry:
+            return polygons.in_pixels(plane.lonlat, lambda lonlat: plane.offsets(lonlat)[:, :2], around)
+
+        def project(xy: np.ndarray) -> np.ndarray:
+            return to_model(camera.project(np.column_stack([xy, np.full(len(xy), -camera.pose.height_m)])))
+
+        aoi = self._aoi and cut(self._aoi) & in_front & shapely.MultiPoint(footprint).convex_hull
+        sea = self._land and in_front - cut(self._land)
+        step_m = (around.height + around.width) / SEGMENTS / 8  # straight edges bend in the model's view
+        return tuple(shapely.make_valid(shapely.transform(shapely.segmentize([aoi, sea], step_m), project)))
 
 
 def _box(window: Window) -> shapely.Polygon:
@@ -119,16 +147,16 @@ class Polygons:
         if not self._layers:
             raise OptionFileError(f"{label} holds no polygon; points and lines, a coastline's too, enclose no area")
 
-    def in_pixels(self, georef: Georeference, window: Window) -> shapely.Geometry:
+    def in_pixels(self, to_lonlat: Transform, to_pixels: Transform, window: Window) -> shapely.Geometry:
         """The union of the polygons, as far as they lie in and around a window of a scene."""
         x, y = np.meshgrid(
             np.linspace(window.col, window.right, SAMPLES), np.linspace(window.row, window.bottom, SAMPLES)
         )
-        lonlat = georef.lonlat(np.column_stack([x.ravel(), y.ravel()]))
+        lonlat = to_lonlat(np.column_stack([x.ravel(), y.ravel()]))
         lonlat = lonlat[np.isfinite(lonlat).all(axis=1)]
         east = lonlat[:, 0] >= 0
         sides = (lonlat[east], lonlat[~east]) if np.ptp(lonlat[:, 0]) > 180 else (lonlat,)  # of the antimeridian
-        pieces = [piece for layer in self._layers for side in sides for piece in layer.around(side, georef)]
+        pieces = [piece for layer in self._layers for side in sides for piece in layer.around(side, to_pixels)]
         return shapely.union_all(pieces)
 
 
@@ -151,7 +179,7 @@ class _Layer:
         except pyproj.exceptions.ProjError as error:
             raise OptionFileError(f"{label} has a CRS with no place on the Earth: {source.name}") from error
 
-    def around(self, lonlat: np.ndarray, georef: Georeference) -> Iterator[shapely.Geometry]:
+    def around(self, lonlat: np.ndarray, to_pixels: Transform) -> Iterator[shapely.Geometry]:
         """The layer's polygons, clipped to a box around the points `lonlat`, in the scene's pixels."""
         points = np.column_stack(self._to_wgs84.transform(lonlat[:, 0], lonlat[:, 1], direction="INVERSE"))
         points = points[np.isfinite(points).all(axis=1)]
@@ -166,7 +194,7 @@ class _Layer:
             clipped = _polygons(shapely.make_valid(shapely.clip_by_rect(self._within(bounds), *bounds)))
             placed = shapely.transform(
                 shapely.segmentize(clipped, reach / SEGMENTS),
-                lambda xy: georef.pixels(np.column_stack(self._to_wgs84.transform(*xy.T))),
+                lambda xy: to_pixels(np.column_stack(self._to_wgs84.transform(*xy.T))),
             )
             if not np.isfinite(shapely.get_coordinates(placed)).all():
                 raise OptionFileError(f"{self._label} cannot be brought onto this scene's grid")

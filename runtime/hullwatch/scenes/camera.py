@@ -18,9 +18,12 @@ __all__ = ["UNKNOWN_TAKEOFF_M", "CameraGeoref", "Lens", "Pose", "TangentPlane", 
 
 UNKNOWN_TAKEOFF_M = 30.0  # the height error where the take-off point may be a large ship's deck
 LEAST_DEPRESSION_DEG = 10.0  # nearer the horizon a ship is seen from the side, and a degree moves it by a tenth
+LOWEST_M = 5.0  # a height below this is mostly the error of a barometer
 _AXES_M = np.array([6_378_137.0, 6_378_137.0, 6_356_752.314245])  # of the WGS 84 ellipsoid
 _HALF_STEPS = np.array([[0.5, 0.0], [0.0, 0.5]])
+_LEAST_SLOPE = math.tan(math.radians(LEAST_DEPRESSION_DEG))
 _LATTICE = 33
+_EDGE_POINTS = 129
 
 
 @dataclass(frozen=True)
@@ -150,13 +153,29 @@ class CameraGeoref:
     def within_reach(self, xy: ArrayLike) -> np.ndarray:
         """Whether each pixel looks down steeply enough for a ship there to be found and placed."""
         east, north, up = self.rays(xy).T
-        return -up >= math.tan(math.radians(LEAST_DEPRESSION_DEG)) * np.hypot(east, north)
+        return -up >= _LEAST_SLOPE * np.hypot(east, north)
 
     @cached_property
     def reached(self) -> np.ndarray:
         """Those points of a lattice across the picture, edges included, that are within reach."""
         xy = np.mgrid[0 : 1 : _LATTICE * 1j, 0 : 1 : _LATTICE * 1j].reshape(2, -1).T * (self.width, self.height)
         return xy[self.within_reach(xy)]
+
+    @property
+    def reached_fraction(self) -> float:
+        return len(self.reached) / _LATTICE**2
+
+    @cached_property
+    def footprint(self) -> np.ndarray:
+        """Points on the edge of the part within reach, in no order: (n, 2) metres east and north on a flat sea."""
+        along, ends = np.linspace(0, 1, _EDGE_POINTS), np.zeros(_EDGE_POINTS)
+        size = np.array([self.width, self.height])
+        edge = np.hstack([(along, ends), (along, ends + 1), (ends, along), (ends + 1, along)]).T * size
+        bearings = np.linspace(0, 2 * math.pi, 8 * _EDGE_POINTS)
+        limit = np.column_stack([np.sin(bearings), np.cos(bearings), np.full(len(bearings), -_LEAST_SLOPE)])
+        in_picture = (np.abs(self.project(limit) - size / 2) <= size / 2).all(axis=1)
+        rays = np.concatenate([self.rays(edge[self.within_reach(edge)]), limit[in_picture]])
+        return rays[:, :2] * self.pose.height_m / -rays[:, 2:]
 
     @property
     def middle(self) -> np.ndarray:

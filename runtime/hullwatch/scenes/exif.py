@@ -1,10 +1,12 @@
-"""EXIF: when a camera took a picture, and turning the picture the way that a viewer shows it."""
+"""EXIF and XMP: what a camera noted of a picture, and turning the picture the way that a viewer shows it."""
 
 from __future__ import annotations
 
+import re
 import struct
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import BinaryIO
 
@@ -15,6 +17,17 @@ from hullwatch.geometry import Window
 from hullwatch.scenes.scene import Pixels, Scene
 from hullwatch.scenes.times import parse_time
 
+GDAL_METADATA_TAG = 42112
+MAX_XML = 1 << 20
+_XMP_SEGMENT = b"http://ns.adobe.com/xap/1.0/"
+_XML_VALUE = re.compile(r"""(?::|"EXIF_)(\w{1,40})(?:=["']|"?>)([^<"']{1,400})""")
+_PHOTO_TAGS = {
+    "datetimeoriginal": ExifTags.Base.DateTimeOriginal,
+    "digitalzoomratio": ExifTags.Base.DigitalZoomRatio,
+    "focallengthin35mmfilm": ExifTags.Base.FocalLengthIn35mmFilm,
+    "pixelxdimension": ExifTags.Base.ExifImageWidth,
+    "pixelydimension": ExifTags.Base.ExifImageHeight,
+}
 # Whether each EXIF orientation swaps the axes, then flips the rows, then flips the columns.
 _STEPS = {
     2: (False, False, True),
@@ -31,12 +44,20 @@ _STEPS = {
 class Exif:
     orientation: int = 1
     time: datetime | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)  # of EXIF and XMP, by their bare names in lower case
 
 
-def read_exif(source: bytes | BinaryIO | None) -> Exif:
-    """Read an EXIF block or an open TIFF. Damaged EXIF is ignored, as a viewer ignores it."""
+def exif_of(image: Image.Image) -> Exif:
+    """That of an opened JPEG or PNG. Older versions of Pillow leave a JPEG's XMP among its raw segments."""
+    packets = [data for _, data in getattr(image, "applist", ()) if data.startswith(_XMP_SEGMENT)]
+    return read_exif(image.info.get("exif"), b"".join(packets) or image.info.get("XML:com.adobe.xmp", ""))
+
+
+def read_exif(source: bytes | BinaryIO | None, xmp: bytes | str = "") -> Exif:
+    """Read an EXIF block or an open TIFF, and an XMP packet. Damaged EXIF is ignored, as a viewer ignores it."""
+    named = _named_in(xmp)
     if not source:
-        return Exif()
+        return Exif(tags=named)
     tags, orientation = Image.Exif(), 1
     try:
         with warnings.catch_warnings():
@@ -46,9 +67,30 @@ def read_exif(source: bytes | BinaryIO | None) -> Exif:
             else:
                 tags.load_from_fp(source)
             orientation = int(tags.get(ExifTags.Base.Orientation, 1))
-            return Exif(orientation, _time(tags))
+            named |= _named_in(tags.get(ExifTags.Base.XMLPacket, "")) | _named_in(tags.get(GDAL_METADATA_TAG, ""))
+            named |= _named(tags)
+            return Exif(orientation, _time(tags), named)
     except (OSError, SyntaxError, ValueError, TypeError, ArithmeticError, struct.error):
-        return Exif(orientation)
+        return Exif(orientation, tags=named)
+
+
+def _named(tags: Image.Exif) -> dict[str, str]:
+    photo, gps = tags.get_ifd(ExifTags.IFD.Exif), tags.get_ifd(ExifTags.IFD.GPSInfo)
+    values = {name: photo[number] for name, number in _PHOTO_TAGS.items() if number in photo}
+    values |= {ExifTags.GPSTAGS.get(number, "").lower(): value for number, value in gps.items()}
+    return {
+        name: " ".join(map(str, value if isinstance(value, tuple) else [value])).strip("\0 ")
+        for name, value in values.items()
+    }
+
+
+def _named_in(xml: object) -> dict[str, str]:
+    """The simple values of an XMP packet, or the EXIF that GDAL has copied to a TIFF's metadata.
+
+    Makers differ in their namespaces, and in whether a value is an attribute or an element, so neither counts.
+    """
+    text = xml.decode(errors="replace") if isinstance(xml, bytes) else str(xml)
+    return {name.lower(): value for name, value in _XML_VALUE.findall(text[:MAX_XML]) if value.strip()}
 
 
 def _time(tags: Image.Exif) -> datetime | None:

@@ -88,6 +88,10 @@ class Georef:
         (a, b), (c, d) = self.ground_steps(self._centre)[0]
         return float(np.sqrt(abs(a * d - b * c)))
 
+    @property
+    def middle(self) -> np.ndarray:
+        return self._centre[0]
+
     def profile(self) -> dict[str, Any]:
         """The keywords of `rasterio.open` that put another raster of this size on the same grid."""
         if self._rpcs is not None:

@@ -19,9 +19,10 @@ from hullwatch.errors import InputError
 from hullwatch.geometry import Window
 from hullwatch.options import Reading
 from hullwatch.scenes.camera import Lens, Pose
-from hullwatch.scenes.exif import read_exif, upright
+from hullwatch.scenes.exif import exif_of, upright
 from hullwatch.scenes.placing import place
 from hullwatch.scenes.scene import Scene
+from hullwatch.scenes.telemetry.photo import place_photo
 from hullwatch.scenes.times import FILE_TIME_S, imaging_time, parse_time
 from hullwatch.scenes.to_rgb import ArrayScene, Storage, StoredScene
 
@@ -134,9 +135,9 @@ def _open_picture(source: InMemory, reading: Reading) -> Scene:
         values = np.asarray(image)
     except (OSError, ValueError) as error:
         raise InputError(f"{source.name}: the image is closed, cut off or damaged: {error}") from error
-    scene, exif = _open_array(replace(source, image=values), reading, True), read_exif(image.info.get("exif"))
+    scene, exif = _open_array(replace(source, image=values), reading, True), exif_of(source.image)
     scene.time = exif.time
-    return upright(scene, exif.orientation)
+    return place_photo(upright(scene, exif.orientation), exif, reading.camera)
 
 
 class _DatasetScene(StoredScene):

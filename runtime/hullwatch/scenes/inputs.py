@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from hullwatch.errors import InputError
-from hullwatch.options import Reading
+from hullwatch.options import Options, Reading
 from hullwatch.results import Detection
 from hullwatch.scenes import Scene, open_scene
 from hullwatch.scenes.in_memory import InMemory, as_source
 from hullwatch.scenes.opening import parts_of
+from hullwatch.scenes.telemetry.flight import Flight
 from hullwatch.scenes.video import is_video, read_frame, read_frames
 
 Source = str | os.PathLike[str] | np.ndarray | InMemory
@@ -31,6 +32,7 @@ class Input:
     video_frame: int | None = None
     video_s: float | None = None
     part: str | None = None  # of a file that holds several scenes
+    flight: Flight | None = None  # of a video
 
     @property
     def image(self) -> InMemory | None:
@@ -46,7 +48,10 @@ class Input:
             raise self.content
         if isinstance(self.content, InMemory):
             return self.content.open(reading)
-        return open_scene(self.content, reading, self.part)
+        scene = open_scene(self.content, reading, self.part)
+        if self.flight is not None:
+            self.flight.place(scene, self.video_s or 0)
+        return scene
 
 
 def reopen(detection: Detection) -> Scene:
@@ -61,7 +66,7 @@ def reopen(detection: Detection) -> Scene:
 
 
 def expand(
-    sources: Iterable[Source], names: Sequence[str] | None, fps: float, every_part: bool = True
+    sources: Iterable[Source], names: Sequence[str] | None, options: Options, every_part: bool = True
 ) -> Iterator[Input]:
     """The sources are read as they are needed. Only where they are a collection is its progress known.
 
@@ -74,11 +79,13 @@ def expand(
     if isinstance(sources, np.ndarray) and sources.dtype.kind in "biuf" and sources.ndim < 4:
         raise InputError(f"an array of {sources.shape} is one scene; give it to detect, or give a list of arrays")
     if not isinstance(sources, Collection):
-        return _expanded(_named_in_turn(map(as_source, sources), names), 0, fps, every_part)
+        return _expanded(_named_in_turn(map(as_source, sources), names), 0, options, every_part)
     listed = list(map(as_source, sources))
     if names is not None and len(names) != len(listed):
         raise InputError(f"there are {len(names)} names for {len(listed)} scenes")
-    return _expanded(zip(listed, names or source_names(listed), strict=True), 1 / max(len(listed), 1), fps, every_part)
+    return _expanded(
+        zip(listed, names or source_names(listed), strict=True), 1 / max(len(listed), 1), options, every_part
+    )
 
 
 def _named_in_turn(sources: Iterator[Source], names: Sequence[str] | None) -> Iterator[tuple[Source, str]]:
@@ -95,7 +102,8 @@ def _named_in_turn(sources: Iterator[Source], names: Sequence[str] | None) -> It
         yield source.copy() if isinstance(source, np.ndarray) else source, name
 
 
-def _expanded(named: Iterable[tuple[Source, str]], step: float, fps: float, every_part: bool) -> Iterator[Input]:
+def _expanded(named: Iterable[tuple[Source, str]], step: float, options: Options, every_part: bool) -> Iterator[Input]:
+    flown: Path | None = None  # the video that the telemetry was lined up with
     for place, (source, name) in enumerate(named):
         start, end = place * step, (place + 1) * step
         if isinstance(source, np.ndarray | InMemory):
@@ -110,9 +118,13 @@ def _expanded(named: Iterable[tuple[Source, str]], step: float, fps: float, ever
                 yield Input(name if part is None else f"{name}#{part}", path, path, span, part=part)
         else:
             try:
-                for frame in read_frames(path, fps):
+                flight = Flight(path, options.reading.camera, options.time)
+                if flight.is_tied and flown and flown != path:
+                    raise InputError(f"{path}: the telemetry is lined up with {flown.name}; give one video at a time")
+                flown = path
+                for frame in read_frames(path, options.fps):
                     at = start + frame.progress * step
-                    yield Input(name, path, frame.rgb, (at, at), frame.number, frame.seconds)
+                    yield Input(name, path, frame.rgb, (at, at), frame.number, frame.seconds, flight=flight)
             except InputError as error:
                 yield Input(name, path, error, (end, end))
 

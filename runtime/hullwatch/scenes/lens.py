@@ -11,6 +11,7 @@ import numpy as np
 from hullwatch.errors import InputError
 
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
+_WIDEST_SENSOR = 1.55
 _ROUNDS = 4
 _STEEPEST_FOLD = 0.2  # the slope of distorted against true radius below which the polynomial is not trusted
 
@@ -42,7 +43,9 @@ class Lens:
     @classmethod
     def from_35mm(cls, focal_mm: float, aspect: float, error: float = 0.05) -> Lens:
         """From a 35 mm equivalent focal length, which goes by the diagonal. `aspect` is the width over the height."""
-        return cls(focal_mm / FULL_FRAME_DIAGONAL_MM * math.hypot(1, 1 / aspect), error=error)
+        long = max(aspect, 1 / aspect)
+        sensor = long if long < _WIDEST_SENSOR else 4 / 3  # a wider picture is a band across the usual sensor
+        return cls(focal_mm / FULL_FRAME_DIAGONAL_MM * math.hypot(1, 1 / sensor) / min(aspect, 1), error=error)
 
     @property
     def fov_deg(self) -> float:

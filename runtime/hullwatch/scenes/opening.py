@@ -18,11 +18,12 @@ from PIL import JpegImagePlugin, PngImagePlugin
 from hullwatch.errors import InputError
 from hullwatch.options import AS_STORED, Reading
 from hullwatch.scenes.archives import MAX_SCENES, is_archive, scenes_in, unpacked
-from hullwatch.scenes.exif import Exif, read_exif, upright, upright_size
+from hullwatch.scenes.exif import Exif, exif_of, read_exif, upright, upright_size
 from hullwatch.scenes.file_checks import check_end_marker, opened, sniff, to_cog
 from hullwatch.scenes.find import VOLUME_NAME, find_scenes
 from hullwatch.scenes.products import Deliveries, Product, read_product
 from hullwatch.scenes.scene import Scene
+from hullwatch.scenes.telemetry.photo import place_photo
 from hullwatch.scenes.to_rgb import ArrayScene
 
 MAX_WHOLE_BYTES = 96 << 20
@@ -79,14 +80,14 @@ def _open_file(path: Path, reading: Reading, page: int | None, unpacking: ExitSt
             if not (picture.may_be_truncated(array) and _has_gdal()):
                 scene = ArrayScene(array, str(path), reading, picture=True)
                 scene.name, scene.time = path.name, exif.time
-                return upright(scene, exif.orientation)
+                return place_photo(upright(scene, exif.orientation), exif, reading.camera)
     _need_gdal(path)
     from hullwatch.scenes.rasters import RasterScene
 
     raster = RasterScene(path, Product.of_file(path), reading, exif.time, page)
     if unpacking:
         raster.own(unpacking.pop_all())
-    return upright(raster, exif.orientation)
+    return place_photo(upright(raster, exif.orientation), exif, reading.camera)
 
 
 def _open_product(path: Path, product: Product, reading: Reading, unpacking: ExitStack | None) -> Scene:
@@ -179,7 +180,7 @@ class PictureHeader:
         channels = 4 if image.has_transparency_data else 1 if driver == "PNG" and image.mode in ("L", "I;16") else 3
         decoded_bytes = image.height * image.width * channels * (2 if sixteen_bit else 1)
         progressive = bool(image.info.get("progressive") or image.info.get("interlace"))
-        exif = read_exif(image.info.get("exif"))
+        exif = exif_of(image)
         return cls(path, driver, image.height, image.width, decoded_bytes, progressive, file.tell(), exif)
 
     def check(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -12,7 +13,10 @@ import numpy as np
 from hullwatch.bundle import MAX_ZOOM, Bundle
 from hullwatch.errors import InputError
 from hullwatch.geometry import Georeference, Window
-from hullwatch.scenes.scene import READ_SIDE_PX, Pixels, Scene, split
+from hullwatch.scenes.camera import CameraGeoref
+from hullwatch.scenes.scene import READ_SIDE_PX, Pixels, Scene, joined, split
+from hullwatch.scenes.sea_view import SeaView, camera_gsd_range_m
+from hullwatch.scenes.unexamined import EXAMINED, MASKED, NODATA, Gaps
 
 SMALLEST_SHIP_PX = 4  # of the scene's own pixels, or of the model's where those are coarser
 LARGEST_SHIP_M = 400
@@ -21,6 +25,7 @@ RANGE_TOLERANCE = 1.05  # a projection's scale error must not push a nominal res
 SQUARE_TOLERANCE = 1.1  # a pixel's long side over its short one, up to which it is left as it is
 MAX_OBLONG = 64
 _CUBIC_REACH = 2
+_SAMPLES = 128  # along each side of a camera's picture, to tell what was examined
 _READ_AT_ONCE_PX = 8_000_000
 
 
@@ -31,6 +36,7 @@ class Resampled:
     scene: Scene
     zoom: float
     squaring: np.ndarray  # 2x3
+    slack: float = 1.0  # how many times larger than its pixels say a thing may be
 
     def to_model(self, xy: np.ndarray) -> np.ndarray:
         return (xy @ self.squaring[:, :2].T + self.squaring[:, 2]) * self.zoom
@@ -39,9 +45,57 @@ class Resampled:
         """From square ground pixels, before the zoom, to the scene's own."""
         return (xy - self.squaring[:, 2]) @ np.linalg.inv(self.squaring[:, :2]).T
 
+    def coverage(self, seen_px: Counter[str], gaps: Gaps, own: Window) -> tuple[Counter[str], Gaps, np.ndarray]:
+        """The counts and gaps of the model's pixels, restated for the scene, and the 2x3 matrix from it to the gaps."""
+        counts = seen_px.copy()
+        if abs(self.squaring[0, 1]) > 1e-3:  # a slanted grid leaves blank corners, which are no part of the scene
+            corners = max(self.scene.window.area - round(own.area * self.zoom**2), 0)
+            counts["masked"] -= min(max(corners - counts["nodata"], 0), counts["masked"])
+            counts["nodata"] -= min(corners, counts["nodata"])
+        return counts, gaps, self.squaring * self.zoom
+
+
+@dataclass(frozen=True, eq=False)
+class Rectified(Resampled):
+    """A tilted camera's picture as a model sees it. `zoom` is that of the view's finest pixels."""
+
+    scene: SeaView
+
+    def to_model(self, xy: np.ndarray) -> np.ndarray:
+        return self.scene.from_picture(xy)
+
+    def unsquared(self, xy: np.ndarray) -> np.ndarray:
+        return self.scene.to_picture(xy * self.zoom)
+
+    def coverage(self, seen_px: Counter[str], gaps: Gaps, own: Window) -> tuple[Counter[str], Gaps, np.ndarray]:
+        """Sampled evenly over the picture. What is out of reach counts as masked."""
+        grid = Window(0, 0, _SAMPLES, _SAMPLES)
+        step = np.array([own.width, own.height]) / _SAMPLES
+        xy = (np.mgrid[:_SAMPLES, :_SAMPLES].T.reshape(-1, 2) + 0.5) * step
+        kinds = gaps.at(self.to_model(xy))
+        if not self.scene.saw_nodata:  # any that was sampled is the blank around the view
+            kinds[kinds == NODATA] = EXAMINED if seen_px["examined"] + seen_px["screened"] else MASKED
+        kinds[~self.scene.camera.within_reach(xy)] = MASKED
+        own_gaps, counts = Gaps(grid), Counter[str]()
+        for name, kind in (("nodata", NODATA), ("masked", MASKED)):
+            counts[name] = int(np.count_nonzero(kinds == kind))
+            if counts[name]:
+                own_gaps.add(kind, grid, (kinds == kind).reshape(_SAMPLES, _SAMPLES))
+        looked_at = grid.area - counts.total()
+        counts["screened"] = round(looked_at * seen_px["screened"] / max(seen_px["screened"] + seen_px["examined"], 1))
+        counts["examined"] = looked_at - counts["screened"]
+        return counts, own_gaps, np.eye(2, 3) / step[:, None]
+
 
 def resample(scene: Scene, name: str, gsd_m: float | None, bundle: Bundle) -> Resampled:
     """The scene as the bundle's model is to see it, in detection and in calibration."""
+    slack = 1.0
+    if isinstance(camera := scene.georef, CameraGeoref):
+        # The height may be too low, and a picture that is reduced too far loses its small boats.
+        slack += camera.pose.height_error_m / camera.pose.height_m
+        if not _is_upright(camera) or camera.gsd_m * MAX_REDUCTION < (bundle.gsd_range_m or (0,))[0]:
+            return _rectify(scene, camera, slack, bundle)
+        gsd_m = camera.gsd_m * slack
     steps = (choose_zoom(name, gsd_m, bundle.gsd_range_m, bundle.max_zoom), Fraction(1, bundle.reduction))
     linear = squaring(name, scene.georef, scene.window)
     corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * (scene.width, scene.height) @ linear.T
@@ -51,12 +105,33 @@ def resample(scene: Scene, name: str, gsd_m: float | None, bundle: Bundle) -> Re
         scene = WarpedScene(scene, matrix, height, width)
     for step in steps:
         scene = scene if step == 1 else ZoomedScene(scene, step)
-    return Resampled(scene, float(math.prod(steps)), matrix)
+    return Resampled(scene, float(math.prod(steps)), matrix, slack)
+
+
+def _is_upright(camera: CameraGeoref) -> bool:
+    """Whether the picture is as good as a view from straight above already."""
+    corners = Window(0, 0, camera.height, camera.width).corners
+    return bool(
+        camera.within_reach(corners).all() and np.linalg.cond(camera.ground_steps(corners)).max() <= SQUARE_TOLERANCE
+    )
+
+
+def _rectify(scene: Scene, camera: CameraGeoref, slack: float, bundle: Bundle) -> Rectified:
+    """The view's pixels are as wide as the camera's, as far as that suits the model; `choose_zoom` has the rule."""
+    finest_m, coarsest_m = bundle.gsd_range_m or (0, math.inf)
+    near_m, far_m = (
+        min(own_m, max(coarsest_m, own_m / bundle.max_zoom)) * bundle.reduction for own_m in camera_gsd_range_m(camera)
+    )
+    if near_m * slack < finest_m * bundle.reduction:
+        near_m = min(2 * finest_m * bundle.reduction / slack, near_m * MAX_REDUCTION)
+    far_m = max(far_m, near_m)
+    view = SeaView(scene, camera, near_m, far_m)
+    return Rectified(view, camera.gsd_m / near_m, np.eye(2, 3), slack * far_m / near_m)
 
 
 def squaring(name: str, georef: Georeference | None, scene: Window) -> np.ndarray:
     """The 2x2 matrix that makes the ground pixels square at the scene's centre. It keeps their area, and rows level."""
-    if georef is None:
+    if georef is None or isinstance(georef, CameraGeoref):  # no one matrix undoes perspective
         return np.eye(2)
     steps = georef.ground_steps([[scene.width / 2, scene.height / 2]])[0]
     if (oblong := np.linalg.cond(steps)) <= SQUARE_TOLERANCE:
@@ -101,7 +176,7 @@ class ZoomedScene(Scene):
             return self._enlarged(window)
         rows = max(_READ_AT_ONCE_PX // (window.width * self._down**2), 1)
         strips = (Window(row, window.col, rows, window.width) for row in range(window.row, window.bottom, rows))
-        return _joined(window, {strip: self._reduced(strip) for strip in map(window.intersection, strips)})
+        return joined(window, {strip: self._reduced(strip) for strip in map(window.intersection, strips)})
 
     def _enlarged(self, window: Window) -> Pixels:
         up = self._up
@@ -138,7 +213,7 @@ class WarpedScene(Scene):
         self._radii = np.ceil(2 * self._sigmas - 0.5).astype(int)
 
     def read(self, window: Window) -> Pixels:
-        return _joined(window, {part: self._warped(part) for part in split(window, READ_SIDE_PX // 2)})
+        return joined(window, {part: self._warped(part) for part in split(window, READ_SIDE_PX // 2)})
 
     def water(self, window: Window) -> np.ndarray | None:
         source, x, y = self._places(window)
@@ -172,15 +247,3 @@ class WarpedScene(Scene):
 def _nearest(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     x, y = np.floor(x + 0.5), np.floor(y + 0.5)  # OpenCV rounds halves to even, which would depend on the window
     return cv2.remap(mask.astype(np.uint8), x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE) != 0
-
-
-def _joined(window: Window, parts: dict[Window, Pixels]) -> Pixels:
-    if len(parts) == 1:
-        return parts[window]
-    shape = window.height, window.width
-    rgb, valid, bridged = np.empty((*shape, 3), np.uint8), np.ones(shape, bool), np.zeros(shape, bool)
-    for part, pixels in parts.items():
-        for whole, piece in ((rgb, pixels.rgb), (valid, pixels.valid), (bridged, pixels.bridged)):
-            if piece is not None:
-                whole[part.within(window)] = piece
-    return Pixels(rgb, None if valid.all() else valid, bridged if bridged.any() else None)

@@ -102,3 +102,16 @@ def overview(
         if on_read:
             on_read(window, pixels)
     return rgb, factor
+
+
+def joined(window: Window, parts: dict[Window, Pixels]) -> Pixels:
+    """A window's pixels from those of the parts that cover it."""
+    if len(parts) == 1:
+        return parts[window]
+    shape = window.height, window.width
+    rgb, valid, bridged = np.empty((*shape, 3), np.uint8), np.ones(shape, bool), np.zeros(shape, bool)
+    for part, pixels in parts.items():
+        for whole, piece in ((rgb, pixels.rgb), (valid, pixels.valid), (bridged, pixels.bridged)):
+            if piece is not None:
+                whole[part.within(window)] = piece
+    return Pixels(rgb, None if valid.all() else valid, bridged if bridged.any() else None)

@@ -14,7 +14,20 @@ IMAGE_SUFFIXES = frozenset(
     | {".avif", ".heic", ".heif", ".jxl", ".ecw", ".sid"}  # where GDAL lacks the driver, they fail and are not lost
 )
 _AFTER_NAME = (".aux.xml", ".msk", ".ovr", ".aux", ".hdr")
-_AFTER_STEM = (".wld", ".prj", ".tab", ".rpb", ".rpc", "_rpc.txt", ".imd", ".aux", ".hdr", ".xml", "_metadata.txt")
+_AFTER_STEM = (
+    ".wld",
+    ".prj",
+    ".tab",
+    ".rpb",
+    ".rpc",
+    "_rpc.txt",
+    ".imd",
+    ".aux",
+    ".hdr",
+    ".xml",
+    "_metadata.txt",
+    ".srt",
+)
 
 
 def _world_endings(suffix: str) -> tuple[str, str]:
@@ -33,6 +46,10 @@ def sidecars(image: str) -> list[str]:
     stem, suffix = posixpath.splitext(image)
     pairs = [(image, end) for end in _AFTER_NAME] + [(stem, end) for end in (*_AFTER_STEM, *_world_endings(suffix))]
     return [start + spell(end) for start, end in pairs for spell in (str.lower, str.upper)]
+
+
+def subtitles_of(video: Path) -> Path | None:
+    return next((path for end in (".srt", ".SRT") if os.path.isfile(path := video.with_suffix(end))), None)
 
 
 def with_sidecars(images: Iterable[Path]) -> list[Path]:

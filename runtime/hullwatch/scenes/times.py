@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 PASS_S = 1500.0  # a Sentinel-2 product is named for the start of its strip, and a long strip takes this long to image
 FILE_TIME_S = 86_400.0  # a file's own date has no zone, and may be that of its processing
+NO_ZONE = "the camera's clock is in an unknown zone, so the time is unknown; --utc-offset gives the zone"
 
 # These metadata items hold the imaging time, best first. GDAL fills the first from a vendor's IMD or XML.
 _ITEMS = (

@@ -36,6 +36,13 @@ class Gaps:
         sampled = ... if where is None else where[-window.row % step :: step, -window.col % step :: step]
         self._samples[row:bottom, col:right][sampled] = kind
 
+    def at(self, xy: np.ndarray) -> np.ndarray:
+        """The kind of the sample nearest to each of (n, 2) points."""
+        if self._samples is None:
+            return np.full(len(xy), EXAMINED, np.uint8)
+        cols, rows = ((xy - 0.5) / self._step).round().clip(0, np.subtract(self._shape[::-1], 1)).astype(int).T
+        return self._samples[rows, cols]
+
     def describe(
         self, scene: Window, to_model: np.ndarray, cloud: np.ndarray | None, oversize: Sequence[np.ndarray]
     ) -> dict[str, Any] | None:

@@ -49,7 +49,7 @@ def read_frames(path: Path, fps: float) -> Iterator[Frame]:
     """The first frame in each 1/`fps` of a second. A video that breaks off raises after its last good frame."""
     with _capture(path) as video:
         count, rate = video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)
-        length_s = count / rate if count > 0 and rate > 0 else 0
+        length_s = _length_s(video)
         number, seconds, last_slot = 0, 0.0, -1
         while video.grab():
             seconds = max(video.get(cv2.CAP_PROP_POS_MSEC) / 1000, 0) or number / (rate or 1)
@@ -60,6 +60,17 @@ def read_frames(path: Path, fps: float) -> Iterator[Frame]:
             raise InputError(
                 f"{path}: the video is cut off or damaged: {seconds:.1f} s of {length_s:.1f} s could be read"
             )
+
+
+def length_s(path: Path) -> float:
+    with _capture(path) as video:
+        return _length_s(video)
+
+
+def _length_s(video: cv2.VideoCapture) -> float:
+    """0 where the container does not say."""
+    count, rate = video.get(cv2.CAP_PROP_FRAME_COUNT), video.get(cv2.CAP_PROP_FPS)
+    return count / rate if count > 0 and rate > 0 else 0
 
 
 def read_frame(path: Path, number: int) -> np.ndarray:

@@ -47,7 +47,7 @@ class FixedThings:
             things, to_ground, slack = self._in_pixels.get((scene.source, scene.video_frame), []), np.eye(2), 1.0
         else:
             things, slack = self._on(scene, georef), max(SLACK_M, georef.gsd_m)
-            to_ground = georef.ground_steps([scene.width_px / 2, scene.height_px / 2])[0]
+            to_ground = georef.ground_steps(georef.middle)[0]
         if not (things and hulls):
             return list(hulls)
         fixed, found = (

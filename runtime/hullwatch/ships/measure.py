@@ -13,6 +13,7 @@ import numpy as np
 from hullwatch.errors import InputError
 from hullwatch.geometry import Georeference, near_lon
 from hullwatch.results import SceneRecord, Ship, size_class
+from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.keel import Keels, Rings, fit_keels
 
@@ -24,16 +25,10 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | No
     """A ship for each of one or more hulls. Without a `georef`, metres come from the scene's `gsd_m`, if it has one."""
     rings = _valid(Rings.of([hull.outline for hull in hulls]))
     in_pixels = fit_keels(rings)
-    centres = in_pixels.centre
-    if georef is None:
-        steps = np.broadcast_to(_IMAGE_UP * (scene.gsd_m or 1), (len(hulls), 2, 2))
+    if isinstance(georef, CameraGeoref):
+        centres, on_ground, corners = _in_perspective(rings, georef)
     else:
-        steps = georef.ground_steps(centres)
-        if not np.isfinite(steps).all() or not np.linalg.det(steps).all():
-            raise InputError(f"{scene.source} has ships where its georeferencing gives no place on the Earth")
-    # Each hull in metres east and north of its own centre: pixels need be neither square nor north-up.
-    offsets = rings.points - centres[rings.owner]
-    on_ground = fit_keels(rings.with_points(np.einsum("nij,nj->ni", steps[rings.owner], offsets)))
+        centres, on_ground, corners = _on_a_grid(rings, in_pixels.centre, scene, georef)
     unknown = [None] * len(hulls)
     columns: dict[str, Iterable[Any]] = dict.fromkeys(
         ("lon", "lat", "length_m", "width_m", "area_m2", "size_class"), unknown
@@ -45,12 +40,13 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | No
         }
     else:
         places = georef.lonlat(centres)
-        corners = centres[:, None] + np.einsum("nij,nkj->nki", np.linalg.inv(steps), on_ground.corners())
-        columns["quad"] = _lonlat(georef, corners.reshape(-1, 2), places.repeat(4, axis=0)).reshape(-1, 4, 2)
+        columns["quad"] = _rounded(corners, places.repeat(4, axis=0)).reshape(-1, 4, 2)
         columns["outline"] = _anticlockwise(
-            rings.with_points(_lonlat(georef, rings.points, places[rings.owner])), on_ground
+            rings.with_points(_rounded(georef.lonlat(rings.points), places[rings.owner])), on_ground
         )
         columns["lon"], columns["lat"] = places.round(DEGREE_DECIMALS).T.tolist()
+    if isinstance(georef, CameraGeoref):
+        columns["position_error_m"] = georef.position_error_m(centres).round(1).tolist()
     if scene.gsd_m is not None:
         areas = np.abs(on_ground.signed_area).round(2).tolist()
         columns |= {"area_m2": areas, "size_class": map(size_class, areas)}
@@ -63,6 +59,31 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | No
     columns["id"] = map(_ship_id, repeat(scene), columns["x_px"], columns["y_px"], columns["length_px"])
     shared = {name: getattr(scene, name) for name in ("source", "time", "frame", "video_frame", "video_s")}
     return map(Ship, *(columns.get(f.name, repeat(shared.get(f.name, f.default))) for f in fields(Ship)))
+
+
+def _on_a_grid(
+    rings: Rings, centres: np.ndarray, scene: SceneRecord, georef: Georeference | None
+) -> tuple[np.ndarray, Keels, np.ndarray]:
+    """The centres in pixels, the keels in metres east and north, and any longitudes and latitudes of their corners."""
+    if georef is None:
+        steps = np.broadcast_to(_IMAGE_UP * (scene.gsd_m or 1), (len(centres), 2, 2))
+    else:
+        steps = georef.ground_steps(centres)
+        if not np.isfinite(steps).all() or not np.linalg.det(steps).all():
+            raise InputError(f"{scene.source} has ships where its georeferencing gives no place on the Earth")
+    # Each hull in metres east and north of its own centre: pixels need be neither square nor north-up.
+    offsets = rings.points - centres[rings.owner]
+    keels = fit_keels(rings.with_points(np.einsum("nij,nj->ni", steps[rings.owner], offsets)))
+    if georef is None:
+        return centres, keels, np.empty((0, 2))
+    corners = centres[:, None] + np.einsum("nij,nkj->nki", np.linalg.inv(steps), keels.corners())
+    return centres, keels, georef.lonlat(corners.reshape(-1, 2))
+
+
+def _in_perspective(rings: Rings, camera: CameraGeoref) -> tuple[np.ndarray, Keels, np.ndarray]:
+    """As `_on_a_grid`. The scale changes along a hull, so each point is placed before the hull is measured."""
+    keels = fit_keels(rings.with_points(camera.plane.offsets(camera.lonlat(rings.points))[:, :2]))
+    return camera.pixels(camera.plane.lonlat(keels.centre)), keels, camera.plane.lonlat(keels.corners())
 
 
 def _ship_id(scene: SceneRecord, x_px: float, y_px: float, length_px: float) -> str:
@@ -104,7 +125,6 @@ def _anticlockwise(rings: Rings, keels: Keels) -> list[np.ndarray]:
     return rings.with_points(rings.points[order]).polygons()
 
 
-def _lonlat(georef: Georeference, points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    lonlat = georef.lonlat(points)
+def _rounded(lonlat: np.ndarray, centres: np.ndarray) -> np.ndarray:
     lonlat[:, 0] = near_lon(lonlat[:, 0], centres[:, 0])
     return np.ascontiguousarray(lonlat.round(DEGREE_DECIMALS))

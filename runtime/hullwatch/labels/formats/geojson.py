@@ -20,6 +20,8 @@ from hullwatch.labels.folder import Folder, band_count
 from hullwatch.labels.names import words
 from hullwatch.labels.polygons import box, join, ring_of_pairs
 from hullwatch.scenes import Scene, open_scene
+from hullwatch.scenes.camera import CameraGeoref
+from hullwatch.scenes.placing import place_as_recorded
 
 SIGNATURE = re.compile(rb'"type"\s*:\s*"FeatureCollection"')
 CLASS_KEYS = ("class", "class_name", "classname", "label", "category", "type")
@@ -63,6 +65,8 @@ def _annotations_of(layer: Layer, image: Path, source: str | None) -> list[Annot
     if layer.in_pixels:
         return [layer.place(index, np.asarray) for index in own]
     with open_scene(image) as scene:
+        with reading(layer.file):
+            place_as_recorded(scene, layer.cameras.get(source or image.name))
         if scene.georef is None:
             raise InputError(f"{layer.file}: its coordinates are on a map, but {image} is not georeferenced")
         annotations = [
@@ -132,6 +136,7 @@ class Layer:
             scenes = document.get("scenes", ()) if "hullwatch_format" in document else ()
             listed = [scene["source"] for scene in scenes if "file" not in scene]
             self.in_part = [scene["source"] for scene in scenes if "file" not in scene and scene.get("masked")]
+            self.cameras = {scene["source"]: scene.get("camera") for scene in scenes}
             self.sources = sorted(set(listed) if scenes else {f.source for f in self.features if f.source})
         self._placed: set[int] = set()
         self._drawn = [index for index, feature in enumerate(self.features) if feature.rings]
@@ -170,8 +175,9 @@ class Layer:
     def _around(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         """In degrees from the scene's centre: the first point of each drawn feature, and its furthest corner."""
         assert scene.georef is not None
-        centre = scene.georef.lonlat([(scene.width / 2, scene.height / 2)])[0]
-        corners = scene.georef.lonlat(box(0, 0, scene.width, scene.height))
+        centre, georef = scene.georef.lonlat(scene.georef.middle)[0], scene.georef
+        edge = georef.reached if isinstance(georef, CameraGeoref) else box(0, 0, scene.width, scene.height)
+        corners = georef.lonlat(edge)
         return _offsets(self._anchors, centre), np.abs(_offsets(corners, centre)).max(axis=0)
 
     def _feature(self, feature: dict[str, Any], to_lonlat: Transform) -> Feature:

@@ -17,6 +17,7 @@ from hullwatch.labels.dataset import Review, Shape
 from hullwatch.labels.files import head, reading
 from hullwatch.labels.folder import Folder
 from hullwatch.scenes import open_scene
+from hullwatch.scenes.placing import place_as_recorded
 from hullwatch.scenes.unexamined import MASKED, OVERSIZE, decode
 from hullwatch.ships.marks import SIGNATURE, Mark, read_review
 
@@ -57,7 +58,7 @@ def read(files: list[Path], collector: Collector) -> None:
 
 def _add(image: Path, marks: list[Mark], record: dict[str, Any], file: Path, collector: Collector) -> None:
     ships, rejected, ignored = [], [], []
-    for mark, points in zip(marks, _in_pixels(marks, image, file), strict=True):
+    for mark, points in zip(marks, _in_pixels(marks, image, record, file), strict=True):
         if mark.verdict == "rejected":
             rejected.append(points)
         elif mark.verdict is None:
@@ -76,10 +77,11 @@ def _add(image: Path, marks: list[Mark], record: dict[str, Any], file: Path, col
     labelled.review = Review(searched, tuple(rejected), tuple(ignored))
 
 
-def _in_pixels(marks: list[Mark], image: Path, file: Path) -> list[np.ndarray]:
+def _in_pixels(marks: list[Mark], image: Path, record: dict[str, Any], file: Path) -> list[np.ndarray]:
     if all(mark.frame != "wgs84" for mark in marks):
         return [mark.ring for mark in marks]
     with open_scene(image) as scene:
+        place_as_recorded(scene, record.get("camera"))
         if scene.georef is None:
             raise InputError(f"{file}: its coordinates are on a map, but {image} is not georeferenced")
         rings = [scene.georef.pixels(mark.ring) for mark in marks]

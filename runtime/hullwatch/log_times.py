@@ -1,4 +1,4 @@
-"""Parsing the many ways in which AIS logs write a time, into seconds since 1970. Nothing is guessed."""
+"""Parsing the many ways in which AIS and flight logs write a time, into seconds since 1970. Nothing is guessed."""
 
 from __future__ import annotations
 

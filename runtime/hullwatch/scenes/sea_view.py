@@ -1,0 +1,116 @@
+"""A tilted camera's picture, redrawn as if from above, which is how the model has learnt to see ships.
+
+On an even grid, the far sea would take tens of times the picture's pixels, or the near sea would lose its detail. So
+the view's pixels grow with distance, as the camera's do, but stay square: it is the complex logarithm of the sea's
+plane, which keeps shapes. Where the near and the far pixels are to be of one size, that is a plain rectification.
+"""
+
+from __future__ import annotations
+
+import math
+from operator import itemgetter
+
+import cv2
+import numpy as np
+
+from hullwatch.geometry import Window
+from hullwatch.scenes.camera import LEAST_DEPRESSION_DEG, CameraGeoref
+from hullwatch.scenes.scene import Pixels, Scene, joined, split
+
+BLOCK_PX = 256  # the view is drawn in fixed blocks, so a pixel's value does not depend on the window read
+KEPT_BLOCKS = 96
+_NODE_PX = 16  # rays are traced this far apart, and interpolated between
+_LEAST_GROWTH = 1e-8  # at this, the logarithm is as good as linear
+_LEVEL = 0.05  # the sine of a tilt so slight that its direction says nothing
+
+
+def camera_gsd_range_m(camera: CameraGeoref) -> tuple[float, float]:
+    """The width on the sea of the camera's nearest pixel and of its furthest within reach."""
+    ahead = camera.pose.axes[2]
+    depths = camera.footprint @ ahead[:2] - camera.pose.height_m * ahead[2]
+    focal_px = camera.lens.focal * camera.width
+    return float(depths.min() / focal_px), float(depths.max() / focal_px)
+
+
+class SeaView(Scene):
+    """The part of a picture that is within reach, with the far side up. Its pixels grow from `near_m` to `far_m`."""
+
+    def __init__(self, picture: Scene, camera: CameraGeoref, near_m: float, far_m: float) -> None:
+        self.name, self.camera, self._picture = picture.name, camera, picture
+        self.saw_nodata = False  # in the picture itself
+        _, down, ahead = camera.pose.axes
+        east, north = ahead[:2] if math.hypot(*ahead[:2]) > _LEVEL else -down[:2]
+        # Places are complex numbers: metres forward, plus i times metres to the right.
+        self._forward = complex(north, east) / math.hypot(north, east)
+        places = camera.footprint @ (1j, 1) / self._forward
+        self._near_m, self._start_m = near_m, places.real.min()
+        self._growth = max((far_m - near_m) / np.ptp(places.real), _LEAST_GROWTH)
+        self._corner = np.zeros(2)
+        outline = self._from_places(places)
+        self._corner = outline.min(axis=0)
+        self.width, self.height = np.ceil(np.ptp(outline, axis=0)).clip(1).astype(int).tolist()
+        self._blocks: dict[Window, Pixels] = {}
+
+    def from_picture(self, xy: np.ndarray) -> np.ndarray:
+        """The view's coordinates of the picture's. What lies in the sky comes out far beyond the view's top."""
+        east, north, up = self.camera.rays(xy).T
+        drop = np.maximum(-up, np.hypot(east, north) / 1000)
+        return self._from_places((north + 1j * east) * self.camera.pose.height_m / drop / self._forward)
+
+    def to_picture(self, xy: np.ndarray) -> np.ndarray:
+        return self._trace(xy)[:, :2]
+
+    def read(self, window: Window) -> Pixels:
+        row, col = window.row - window.row % BLOCK_PX, window.col - window.col % BLOCK_PX
+        parts = {}
+        for cut in split(Window(row, col, window.bottom - row, window.right - col), BLOCK_PX):
+            block, part = Window(cut.row, cut.col, BLOCK_PX, BLOCK_PX), cut.intersection(window)
+            self._blocks[block] = pixels = self._blocks.pop(block, None) or self._draw(block)
+            if len(self._blocks) > KEPT_BLOCKS:
+                del self._blocks[next(iter(self._blocks))]
+            crop = itemgetter(part.within(block))
+            parts[part] = pixels.changed(crop(pixels.rgb), crop)
+        return joined(window, parts)
+
+    def _from_places(self, places: np.ndarray) -> np.ndarray:
+        logs = np.log(1 + self._growth * (places - self._start_m) / self._near_m) / self._growth
+        return np.column_stack([logs.imag, -logs.real]) - self._corner
+
+    def _trace(self, xy: np.ndarray) -> np.ndarray:
+        """(n, 3): each point's x and y in the picture, and its distance as a fraction of the reach."""
+        logs = (xy + self._corner) @ (1j, -1)
+        places = (self._start_m + (np.exp(self._growth * logs) - 1) * self._near_m / self._growth) * self._forward
+        height_m = self.camera.pose.height_m
+        pixels = self.camera.project(np.column_stack([places.imag, places.real, np.full(len(places), -height_m)]))
+        reach = np.abs(places) * math.tan(math.radians(LEAST_DEPRESSION_DEG)) / height_m
+        return np.column_stack([np.nan_to_num(pixels, nan=-1e6).clip(-1e6, 1e6), reach])
+
+    def _draw(self, block: Window) -> Pixels:
+        steps = np.arange(-0.5, BLOCK_PX / _NODE_PX + 1) * _NODE_PX  # with a node to spare on each side
+        nodes = self._trace(np.dstack(np.meshgrid(steps + block.col, steps + block.row)).reshape(-1, 2))
+        nodes = nodes.reshape(len(steps), len(steps), 3)
+        places = cv2.resize(nodes.astype(np.float32), None, fx=_NODE_PX, fy=_NODE_PX)
+        places = places[_NODE_PX:-_NODE_PX, _NODE_PX:-_NODE_PX]
+        inside = cv2.inRange(places, np.zeros(3), np.array([self._picture.width, self._picture.height, 1.0]))
+        if not cv2.countNonZero(inside):
+            return Pixels(np.zeros((BLOCK_PX, BLOCK_PX, 3), np.uint8), inside > 0)
+        x, y, _ = cv2.split(places)
+        # Where the view is the coarser, the picture is first averaged down, or ripples and rigging would alias.
+        rows, cols = np.nonzero(inside)
+        row, col = rows[len(rows) // 2], cols[len(cols) // 2]
+        near = nodes[row // _NODE_PX :, col // _NODE_PX :, :2]
+        spans = np.hypot(near[0, 1] - near[0, 0], near[1, 0] - near[0, 0]) / _NODE_PX
+        shrink_x, shrink_y = spans.round().clip(1, min(self._picture.width, self._picture.height)).astype(int).tolist()
+        corners = np.array([cv2.minMaxLoc(axis, inside)[:2] for axis in (x, y)]).T
+        source = Window.around(corners).grown(2 * max(shrink_x, shrink_y)).intersection(self._picture.window)
+        pixels = self._picture.read(source)
+        size = max(source.width // shrink_x, 1), max(source.height // shrink_y, 1)
+        whole = pixels.rgb[: size[1] * shrink_y, : size[0] * shrink_x]  # OpenCV is far quicker at whole factors
+        x, y = x - source.col, y - source.row
+        if pixels.valid is not None:
+            self.saw_nodata = True
+            known = pixels.valid.astype(np.uint8)
+            inside[cv2.remap(known, x - 0.5, y - 0.5, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE) == 0] = 0
+        small = cv2.resize(whole, size, interpolation=cv2.INTER_AREA)
+        rgb = cv2.remap(small, x / shrink_x - 0.5, y / shrink_y - 0.5, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        return Pixels(rgb) if inside.all() else Pixels(cv2.bitwise_and(rgb, rgb, mask=inside), inside > 0)
