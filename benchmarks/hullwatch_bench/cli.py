@@ -5,6 +5,7 @@ import typer
 from hullwatch_bench.commands import (
     accuracy,
     ais,
+    camera,
     engines,
     growth,
     live,
@@ -18,5 +19,5 @@ from hullwatch_bench.commands import (
 )
 
 app = typer.Typer(name="bench", help="Measure models, engines and whole scenes on this machine.", no_args_is_help=True)
-for command in (models, papers, engines, scene, growth, wide, station, live, accuracy, robustness, review, ais):
+for command in (models, papers, engines, scene, growth, wide, station, live, accuracy, robustness, camera, review, ais):
     app.add_typer(command.app)
