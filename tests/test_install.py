@@ -26,6 +26,10 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def test_the_wheel_is_small(wheel):
+    assert wheel.stat().st_size < 25e6
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_detects_ships_without_torch(station, wheel, tmp_path, source):
     def run(program, *arguments):

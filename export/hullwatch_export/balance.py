@@ -18,14 +18,15 @@ MOST_GAIN = 16
 _PASS_GAIN = ("Relu", "MaxPool", "Resize", "Add")
 
 
-def balance(model: ModelProto, ranges: Mapping[str, Range]) -> ModelProto:
+def balance(model: ModelProto, ranges: Mapping[str, Range], powers_of_two: bool = False) -> ModelProto:
     old = Index(model)
     new = Draft(old)
     gains: dict[str, np.ndarray] = {}
     for group in _groups(old):
         rounded = [name for name in group if not old.only_reader(name, "Relu")]
         loudness = np.max([ranges[name].peaks / max(ranges[name].peak, 1e-30) for name in rounded], axis=0)
-        gains |= dict.fromkeys(group, np.maximum(loudness, MOST_GAIN ** (-1 / STRENGTH)) ** -STRENGTH)
+        gain = np.maximum(loudness, MOST_GAIN ** (-1 / STRENGTH)) ** -STRENGTH
+        gains |= dict.fromkeys(group, np.exp2(np.floor(np.log2(gain))) if powers_of_two else gain)
     for node in old.nodes:
         if node.op_type != "Conv" or not gains.keys() & {node.input[0], node.output[0]}:
             new.copy(node)

@@ -48,6 +48,12 @@ def export_command(
     float_layers: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most layers that INT8 may leave in float to pass the gate.")
     ] = 16,
+    int8: Annotated[
+        Literal["both", "cpu", "tensorrt", "none"], typer.Option("--int8", help="The INT8 graphs to make.")
+    ] = "both",
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Round the kernels to bfloat16, so that the bundle compresses well.")
+    ] = False,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="What results and health call it. [default: RUN's]")
     ] = None,
@@ -90,7 +96,7 @@ def export_command(
     means, deviations = _numbers(mean, "--mean"), _numbers(std, "--std")
     with needs_extra("export"):
         from hullwatch_export.ends import Conventions
-        from hullwatch_export.export import export
+        from hullwatch_export.export import INT8_TARGETS, export
 
     bundle = export(
         run,
@@ -105,6 +111,8 @@ def export_command(
         conventions=Conventions(means, deviations, scale, bgr, tensor, channel, activation, size, halo),
         gsd_range_m=gsd_range,
         terms=terms,
+        compact=compact,
+        int8_for=[target for target in INT8_TARGETS if int8 in (target, "both")],
     )
     figures = ("f1", "recall", "small_f1", "small_recall", "pixel_iou")
     measured = any(graph.accuracy for graph in bundle.segmenters)

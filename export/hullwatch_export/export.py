@@ -23,6 +23,7 @@ from hullwatch.cli.console import progress
 from hullwatch.errors import InferenceError, InputError
 from hullwatch.labels import Sample
 from hullwatch_export.balance import balance
+from hullwatch_export.compact import clear_folding_noise, write_compact_weights
 from hullwatch_export.ends import Conventions
 from hullwatch_export.find_tiling import black
 from hullwatch_export.folder import bundle_folder
@@ -51,6 +52,7 @@ TILES, FEWEST_TILES = 144, 12
 GATE_MPX, LEAST_GATE_MPX = 80, 4
 LIGHT_MACS = 10_000  # a pixel. A heavier network is measured on fewer pixels, in proportion
 FLOAT_LAYERS = 16
+INT8_TARGETS = ("cpu", "tensorrt")
 DOUBTFUL_F1 = 0.1
 PARITY_TILES = 4
 PARITY_LEVELS = 2  # of 255: sums in another order can tip a rounding, and no more
@@ -70,6 +72,8 @@ def export(
     conventions: Conventions | None = None,
     gsd_range_m: tuple[float, float] | None = None,
     terms: str | None = None,
+    compact: bool = False,
+    int8_for: Sequence[str] = INT8_TARGETS,
 ) -> Bundle:
     """Write a run, a bundle's weights or a plain ONNX file as a bundle in `output`.
 
@@ -78,6 +82,8 @@ def export(
     if not isinstance(run, Bundle) and is_plain_onnx(run):
         card, conventions = blank_card(Path(run)), (conventions or Conventions()).with_normalisation()
         model = None
+        if compact:
+            raise InputError(f"--compact rounds a run's weights, and {run} is a plain ONNX file")
     else:
         card = run if isinstance(run, Bundle) else load_bundle(run)
         model = _trained_model(card, conventions)
@@ -97,8 +103,11 @@ def export(
             assert conventions is not None
             source = from_onnx(read_network(card.root, conventions.tensor), conventions, folders, card)
         else:
-            shutil.copyfile(card.path(WEIGHTS), root / WEIGHTS)
-            card = dataclasses.replace(card, files={WEIGHTS: card.files[WEIGHTS]})
+            if compact:
+                write_compact_weights(model, root / WEIGHTS)
+            else:
+                shutil.copyfile(card.path(WEIGHTS), root / WEIGHTS)
+            card = dataclasses.replace(card, files={WEIGHTS: sha256(root / WEIGHTS)})
             source = Source(card, trace(model, card.tiling), functools.partial(_in_torch, model))
         card, size = source.bundle, tile_size(source.bundle.tiling)
         share = min(LIGHT_MACS / _macs_per_pixel(source.fp32, size), 1)
@@ -109,9 +118,10 @@ def export(
             log.warning("with no --calibrate DATA, there is no INT8, nothing is measured, and `auto` takes FP32")
             real, split, samples = drawn_tiles(PARITY_TILES, size), "none", []
         job = _Export(dataclasses.replace(card, root=root, graphs=(), training=_without_paths(card.training)), samples)
-        fp32 = balance(source.fp32, measure_ranges(source.fp32, real))
+        fp32 = balance(source.fp32, measure_ranges(source.fp32, real), powers_of_two=compact)
+        fp32 = clear_folding_noise(fp32) if compact else fp32
         job.add_fp32(fp32, source, real)
-        job.add_lower_precisions(fp32, real, float_layers)
+        job.add_lower_precisions(fp32, real, float_layers, int8_for)
         for graph in job.bundle.segmenters:
             if samples and not job.bundle.passes_gate(graph):
                 log.warning("%s fails the precision gate, so `auto` will not take it", graph.file)
@@ -123,6 +133,7 @@ def export(
             "data": [part.dataset.root.resolve().name for part in parts],
             "calibration": {"split": "train" if parts else "drawn", "tiles": len(real), "tile_px": real.shape[1]},
             "gate": {"split": split, "images": len(samples), "ships": sum(len(s.labels) for s in samples)},
+            "compact": compact,
             "graphs": job.notes,
         }
         (root / RECORD).write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
@@ -167,7 +178,9 @@ class _Export:
             )
         check_recall(self.bundle)
 
-    def add_lower_precisions(self, fp32: ModelProto, real: np.ndarray, float_layers: int) -> None:
+    def add_lower_precisions(
+        self, fp32: ModelProto, real: np.ndarray, float_layers: int, int8_for: Sequence[str]
+    ) -> None:
         log.info("measuring each tensor's range on %d tiles", len(real))
         ranges = measure_ranges(fp32, real)
         peaks = peaks_with_extremes(fp32, ranges, real.shape[1])
@@ -175,11 +188,11 @@ class _Export:
         fp16 = to_fp16(fp32, in_fp32)
         notes = {"largest_value": round(max(peaks.values()), 1), "in_fp32": in_fp32}
         self._add(fp16, write_graph(self.bundle, fp16, "fp16", "any"), notes)
-        if not self.samples:
+        if not (self.samples and int8_for):
             return
 
         tuner = Tuner(fp32, ranges, real)
-        for target in ("cpu", "tensorrt"):
+        for target in int8_for:
             found: dict[str, Any] = {}
             with progress(f"ranking layers for {target}") as report:
                 for scheme in tuner.schemes(Scheme(target), float_layers, found, report):

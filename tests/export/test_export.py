@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import onnx
@@ -17,13 +18,14 @@ from hullwatch.errors import InferenceError, OutputError
 from hullwatch.inference.choose_backend import open_backend
 from hullwatch.labels import load_dataset
 from hullwatch_export import export as exporting
+from hullwatch_export.compact import write_compact_weights
 from hullwatch_export.folder import bundle_folder
 from hullwatch_export.gate import write_graph
 from hullwatch_export.graph import Draft, Index
 from hullwatch_export.samples import calibration_tiles
 from hullwatch_export.trace import trace
 from hullwatch_train.data import thin_out
-from hullwatch_train.models import PRESETS
+from hullwatch_train.models import PRESETS, build_model
 from hullwatch_train.weights import load_model, save_model
 from small_graphs import noise
 from small_runs import TINY, chip, learn, write_chips
@@ -96,6 +98,32 @@ def test_a_bundle_has_four_measured_graphs_and_the_run_s_card(run, bundle):
     record = json.loads(bundle.path("export.json").read_text())
     assert record["gate"] == {"split": "held", "images": 4, "ships": 4}
     assert "rounded to FP16" in record["graphs"]["fp16.onnx"]["measured_with"]
+
+
+def test_a_compact_bundle_compresses_better_and_finds_the_same_ships(run, bundle, chips, tmp_path):
+    compact = exporting.export(run.root, tmp_path / "compact", [chips], tiles=6, compact=True, int8_for=["cpu"])
+    assert [graph.file for graph in compact.graphs] == ["fp32.onnx", "fp16.onnx", "int8-cpu.onnx"]
+    assert all(graph.accuracy["f1"] == bundle.graphs[0].accuracy["f1"] for graph in compact.graphs)
+    for file in (WEIGHTS, "fp32.onnx"):
+        small, whole = (len(zlib.compress(made.path(file).read_bytes())) for made in (compact, bundle))
+        assert small < 0.8 * whole
+    for kept, exact in zip(load_model(compact).parameters(), load_model(run).parameters(), strict=True):
+        assert torch.equal(kept, exact.bfloat16().float() if exact.ndim > 1 else exact)
+
+
+def test_compact_weights_keep_their_eight_bits_when_norms_are_folded(tmp_path):
+    torch.manual_seed(0)
+    model = build_model("separable-unet").eval()
+    unit = model.network.down_full[0]
+    unit.bn.weight.data = torch.tensor([0, -0.3, 0.01, 0.7, 1, 1.3, 5, 0.9])
+    unit.bn.running_var, unit.bn.running_mean = torch.tensor([1, 2, 0, 0, 1e-6, 0.3, 7, 1]), torch.randn(8)
+    pixels = torch.randn(1, 3, 8, 8)
+    before = unit.bn(unit.conv(pixels))
+    write_compact_weights(model, tmp_path / WEIGHTS)
+    error = (unit.bn(unit.conv(pixels)) - before).abs().amax((2, 3))
+    assert (error <= 0.01 * before.abs().amax((2, 3))).all() and unit.bn.running_var.min() >= 0
+    folded = torch.nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn).weight
+    assert torch.allclose(folded.bfloat16().float(), folded, rtol=1e-5, atol=0)
 
 
 def test_a_bundle_tells_nothing_of_the_machine_that_made_it(bundle, tmp_path_factory):
