@@ -6,6 +6,7 @@ from hullwatch_bench.commands import (
     accuracy,
     ais,
     camera,
+    chart,
     engines,
     growth,
     live,
@@ -19,5 +20,20 @@ from hullwatch_bench.commands import (
 )
 
 app = typer.Typer(name="bench", help="Measure models, engines and whole scenes on this machine.", no_args_is_help=True)
-for command in (models, papers, engines, scene, growth, wide, station, live, accuracy, robustness, camera, review, ais):
+for command in (
+    models,
+    papers,
+    chart,
+    engines,
+    scene,
+    growth,
+    wide,
+    station,
+    live,
+    accuracy,
+    robustness,
+    camera,
+    review,
+    ais,
+):
     app.add_typer(command.app)

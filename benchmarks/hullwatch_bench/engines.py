@@ -86,7 +86,7 @@ def measure_builds(bundles: Sequence[Bundle], precisions: Sequence[str], targets
     for bundle, precision, target in itertools.product(bundles, precisions, targets):
         row = Build(bundle.name, precision, target)
         log.info("%s: building %s for %s", bundle.name, precision, target)
-        if precision not in _precisions(bundle, "tensorrt"):
+        if precision not in precisions_on(bundle, "tensorrt"):
             yield replace(row, status="failed", reason=f"the bundle has no {precision} graph")
             continue
         try:
@@ -111,7 +111,7 @@ def measure_runs(
 ) -> Iterator[Run]:
     """A row for each combination that the bundle offers. A model with a fixed tile runs at that size."""
     for bundle, name, precision, batch in itertools.product(bundles, backends, precisions, batches):
-        if precision not in _precisions(bundle, name) or (name == "torch" and not _has_torch(bundle)):
+        if precision not in precisions_on(bundle, name) or (name == "torch" and not _has_torch(bundle)):
             continue
         row = Run(bundle.name, name, precision, batch, window_for(bundle, size))
         log.info("%s: %s, %s, batch %d", bundle.name, name, precision, batch)
@@ -127,7 +127,7 @@ def _has_torch(bundle: Bundle) -> bool:
     return WEIGHTS in bundle.files and find_spec("torch") is not None
 
 
-def _precisions(bundle: Bundle, backend: str) -> set[str]:
+def precisions_on(bundle: Bundle, backend: str) -> set[str]:
     if backend == "torch":
         return {"fp32"}
     if backend == "tensorrt":

@@ -291,11 +291,17 @@ def is_plain_onnx(model: str | Path | None) -> bool:
     return model is not None and Path(model).suffix.lower() == ".onnx" and not Path(model).is_dir()
 
 
+def shipped_models() -> list[str]:
+    """The names of the bundles that come with hullwatch, with the default first."""
+    names = (manifest.parent.name for manifest in SHIPPED.glob(f"[!.]*/{MANIFEST}"))  # export's drafts are hidden
+    return sorted(names, key=lambda name: (name != DEFAULT_MODEL, name))
+
+
 def load_bundle(model: str | Path | None = None) -> Bundle:
     """A bundle folder, a run folder, or the name of a shipped model; the default model for None."""
-    shipped = {manifest.parent.name: manifest.parent for manifest in SHIPPED.glob(f"*/{MANIFEST}")}
+    shipped = shipped_models()
     model = DEFAULT_MODEL if model is None else model
-    root = shipped[model] if isinstance(model, str) and model in shipped else Path(model)
+    root = SHIPPED / model if isinstance(model, str) and model in shipped else Path(model)
     root = root.parent if root.name == MANIFEST else root
     if is_plain_onnx(root):
         raise InputError(f"{model} does not say how to normalise or tile; make it a bundle with `hullwatch export`")

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from hullwatch.bundle import Bundle, Graph, Tiling, load_bundle, sha256
+from hullwatch import bundle as bundles
+from hullwatch.bundle import DEFAULT_MODEL, Bundle, Graph, Tiling, load_bundle, sha256
 from hullwatch.errors import InputError
 
 FASTEST_FIRST = ("int8", "fp16", "fp32")
@@ -68,3 +69,12 @@ def test_a_bad_manifest_names_its_fault(bundle, change, cause):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
     with pytest.raises(InputError, match=cause):
         load_bundle(bundle.root)
+
+
+def test_each_shipped_model_is_found_by_its_name(bundle, tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "SHIPPED", tmp_path / "shipped")
+    for name in ("another", DEFAULT_MODEL, ".unfinished.part"):
+        dataclasses.replace(bundle, root=bundles.SHIPPED / name, name=name).save()
+    assert [load_bundle(name).name for name in (None, "another")] == [DEFAULT_MODEL, "another"]
+    with pytest.raises(InputError, match=rf"no shipped model \({DEFAULT_MODEL}, another\)"):
+        load_bundle("third")
