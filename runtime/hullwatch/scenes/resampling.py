@@ -23,6 +23,7 @@ LARGEST_SHIP_M = 400
 MAX_REDUCTION = 32
 RANGE_TOLERANCE = 1.05  # a projection's scale error must not push a nominal resolution out of range
 SQUARE_TOLERANCE = 1.1  # a pixel's long side over its short one, up to which it is left as it is
+CORNER_TOLERANCE = 1.2  # the same at the corners of a camera's picture: a tilt of about ten degrees
 MAX_OBLONG = 64
 _CUBIC_REACH = 2
 _SAMPLES = 128  # along each side of a camera's picture, to tell what was examined
@@ -112,7 +113,7 @@ def _is_upright(camera: CameraGeoref) -> bool:
     """Whether the picture is as good as a view from straight above already."""
     corners = Window(0, 0, camera.height, camera.width).corners
     return bool(
-        camera.within_reach(corners).all() and np.linalg.cond(camera.ground_steps(corners)).max() <= SQUARE_TOLERANCE
+        camera.within_reach(corners).all() and np.linalg.cond(camera.ground_steps(corners)).max() <= CORNER_TOLERANCE
     )
 
 

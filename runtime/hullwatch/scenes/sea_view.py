@@ -20,6 +20,7 @@ from hullwatch.scenes.scene import Pixels, Scene, joined, split
 BLOCK_PX = 256  # the view is drawn in fixed blocks, so a pixel's value does not depend on the window read
 KEPT_BLOCKS = 96
 _NODE_PX = 16  # rays are traced this far apart, and interpolated between
+_NOWHERE = np.zeros((BLOCK_PX, BLOCK_PX), bool)
 _LEAST_GROWTH = 1e-8  # at this, the logarithm is as good as linear
 _LEVEL = 0.05  # the sine of a tilt so slight that its direction says nothing
 
@@ -88,29 +89,38 @@ class SeaView(Scene):
     def _draw(self, block: Window) -> Pixels:
         steps = np.arange(-0.5, BLOCK_PX / _NODE_PX + 1) * _NODE_PX  # with a node to spare on each side
         nodes = self._trace(np.dstack(np.meshgrid(steps + block.col, steps + block.row)).reshape(-1, 2))
-        nodes = nodes.reshape(len(steps), len(steps), 3)
-        places = cv2.resize(nodes.astype(np.float32), None, fx=_NODE_PX, fy=_NODE_PX)
-        places = places[_NODE_PX:-_NODE_PX, _NODE_PX:-_NODE_PX]
-        inside = cv2.inRange(places, np.zeros(3), np.array([self._picture.width, self._picture.height, 1.0]))
-        if not cv2.countNonZero(inside):
-            return Pixels(np.zeros((BLOCK_PX, BLOCK_PX, 3), np.uint8), inside > 0)
-        x, y, _ = cv2.split(places)
+        x, y, reach = nodes.T.reshape(3, len(steps), len(steps))
+        # How far each node is inside each edge of the picture and the reach; `near` nodes are inside, or next to that.
+        margins = np.array([x, self._picture.width - x, y, self._picture.height - y, 1 - reach])
+        near = cv2.dilate((margins >= 0).transpose(1, 2, 0).astype(np.uint8), np.ones((3, 3), np.uint8)).all(axis=2)
+        crossed = [_between(margin) >= 0 for margin in margins if margin.min() < 0] if near.any() else [_NOWHERE]
+        valid = np.logical_and.reduce(crossed) if crossed else None
+        if valid is not None and not valid.any():
+            return Pixels(np.zeros((BLOCK_PX, BLOCK_PX, 3), np.uint8), valid)
         # Where the view is the coarser, the picture is first averaged down, or ripples and rigging would alias.
-        rows, cols = np.nonzero(inside)
-        row, col = rows[len(rows) // 2], cols[len(cols) // 2]
-        near = nodes[row // _NODE_PX :, col // _NODE_PX :, :2]
-        spans = np.hypot(near[0, 1] - near[0, 0], near[1, 0] - near[0, 0]) / _NODE_PX
-        shrink_x, shrink_y = spans.round().clip(1, min(self._picture.width, self._picture.height)).astype(int).tolist()
-        corners = np.array([cv2.minMaxLoc(axis, inside)[:2] for axis in (x, y)]).T
-        source = Window.around(corners).grown(2 * max(shrink_x, shrink_y)).intersection(self._picture.window)
-        pixels = self._picture.read(source)
-        size = max(source.width // shrink_x, 1), max(source.height // shrink_y, 1)
-        whole = pixels.rgb[: size[1] * shrink_y, : size[0] * shrink_x]  # OpenCV is far quicker at whole factors
-        x, y = x - source.col, y - source.row
+        spans = [np.median(np.hypot(*np.gradient(axis))[near]) / _NODE_PX for axis in (x, y)]
+        shrink = np.round(spans).clip(1, None).astype(int)
+        source = Window.around(np.column_stack([x[near], y[near]])).grown(2 * int(shrink.max()))
+        source = source.intersection(self._picture.window)
+        pixels, x, y = self._picture.read(source), x - source.col, y - source.row
+        shrink_x, shrink_y = np.minimum(shrink, (source.width, source.height)).tolist()
+        width, height = source.width // shrink_x, source.height // shrink_y
+        whole = pixels.rgb[: height * shrink_y, : width * shrink_x]  # OpenCV is far quicker at whole factors
+        small = cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
+        rgb = _sampled(small, x / shrink_x, y / shrink_y, cv2.INTER_CUBIC)
         if pixels.valid is not None:
             self.saw_nodata = True
-            known = pixels.valid.astype(np.uint8)
-            inside[cv2.remap(known, x - 0.5, y - 0.5, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE) == 0] = 0
-        small = cv2.resize(whole, size, interpolation=cv2.INTER_AREA)
-        rgb = cv2.remap(small, x / shrink_x - 0.5, y / shrink_y - 0.5, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-        return Pixels(rgb) if inside.all() else Pixels(cv2.bitwise_and(rgb, rgb, mask=inside), inside > 0)
+            known = _sampled(pixels.valid.astype(np.uint8), x, y, cv2.INTER_NEAREST) > 0
+            valid = known if valid is None else valid & known
+        if valid is None or valid.all():
+            return Pixels(rgb)
+        return Pixels(cv2.bitwise_and(rgb, rgb, mask=valid.view(np.uint8)), valid)
+
+
+def _between(nodes: np.ndarray) -> np.ndarray:
+    """A value for each pixel of a block, from those at its nodes."""
+    return cv2.resize(nodes.astype(np.float32), None, fx=_NODE_PX, fy=_NODE_PX)[_NODE_PX:-_NODE_PX, _NODE_PX:-_NODE_PX]
+
+
+def _sampled(image: np.ndarray, x: np.ndarray, y: np.ndarray, interpolation: int) -> np.ndarray:
+    return cv2.remap(image, _between(x - 0.5), _between(y - 0.5), interpolation, borderMode=cv2.BORDER_REPLICATE)
