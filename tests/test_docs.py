@@ -170,6 +170,7 @@ def example_files(tmp_path_factory):
     for _ in range(2):
         video.write(frame)
     video.release()
+    (root / "flight-log.csv").write_text("video_s,lat,lon,height,gimbal_yaw,gimbal_pitch\n0,55,3,90,20,-60\n")
 
     imaged_s = int(datetime(2024, 6, 1, 10, 30, tzinfo=UTC).timestamp())
     (report,) = encoded(type=1, mmsi=200_000_001, lon=3.00044, lat=55.0467, speed=0)

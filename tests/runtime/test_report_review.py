@@ -11,7 +11,9 @@ import rasterio
 import shapely
 from pyproj import Geod
 
+import made_flights
 from browsing import PHONE, drag, harbour_detection, on_screen, saved
+from hullwatch.labels import load_dataset
 from hullwatch.report.places import lattice
 from hullwatch.results import Failure
 from hullwatch.scenes.georef import Georef
@@ -206,3 +208,24 @@ def test_the_lattice_is_small_and_true_between_its_nodes(gsd_m, side_px, most):
     xy = np.random.default_rng(0).uniform(0, side_px, (200, 2))
     placed = RegularGridInterpolator([np.linspace(0, side_px, len(nodes))] * 2, nodes)(xy[:, ::-1])
     assert len(nodes) <= most and np.abs(georef.pixels(placed) - xy).max() < 0.11
+
+
+def test_a_tilted_photograph_shows_its_position_error_and_its_review_comes_back_as_labels(tmp_path, visit, expect):
+    ground = made_flights.sea()
+    pose = replace(ground.pose_looking_at((400, 400), 50, 10, -30), pitch_deg=-12)
+    rgb = made_flights.frame(ground, pose)
+    (scenes := tmp_path / "scenes").mkdir()
+    path = made_flights.photo(scenes / "a.jpg", rgb * (rgb[..., 2:] == 0), pose, RelativeAltitude="+30.0")
+    found = replaying().detect(path, takeoff_height=20)
+    write(tmp_path / "a.html", found)
+    page = visit(tmp_path / "a.html")
+    press(page, "n")
+    expect(page.locator("#facts")).to_contain_text("m of that position")
+    press(page, "c")
+    page.click("#export")
+    (review,) = saved(page, "#save-review", scenes)
+    ship = next(f["properties"] for f in json.loads(review.read_text())["features"] if f["properties"]["review"])
+    (own,) = (one for one in found if one.id == ship["id"])
+    assert ship["position_error_m"] == own.position_error_m
+    (label,) = load_dataset(scenes).train[0].labels
+    assert label.points.min(axis=0) == pytest.approx(own.outline_px.min(axis=0), abs=0.6)

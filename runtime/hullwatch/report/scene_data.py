@@ -152,6 +152,7 @@ def _ship(ship: Ship, scale: Scale) -> dict[str, Any]:
         "beam": ship.width_px if ship.width_m is None else ship.width_m,
         "unit": "px" if ship.length_m is None else "m",
         "axis": ship.axis_deg,
+        "positionError": ship.position_error_m,
         "lengthPx": ship.length_px,
         "beamPx": ship.width_px,
         "score": ship.score,

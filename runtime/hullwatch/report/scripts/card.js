@@ -27,6 +27,7 @@ function factsOf(vessel) {
   return [
     ["MMSI", [mmsiText(vessel), vessel.type].filter(Boolean).join(" · ")],
     ["Position", element("b", "", positionLines(vessel).join(" "))],
+    ["Within", vessel.positionError !== undefined && `${Math.ceil(vessel.positionError)} m of that position`],
     ["Size", size && (vessel.outline ? size : `${size}, as it reports`)],
     ["Axis", axisLines(vessel).join(" or ") + (lat === undefined && vessel.axis !== undefined ? " from image up" : "")],
     ["Course", motionText(vessel)],

@@ -11,6 +11,7 @@ function propertiesOf(vessel) {
   const properties = {
     ...{ number: vessel.label?.slice(1), review: vessel.review, id: vessel.id, source, time, frame, video_frame },
     ...{ score: vessel.score, lon: vessel.lon, lat: vessel.lat, x_px: vessel.x, y_px: vessel.y },
+    position_error_m: vessel.positionError,
     length_m: metres(vessel.length),
     width_m: metres(vessel.beam),
     length_px: pixels(vessel.length, vessel.lengthPx),
