@@ -15,6 +15,7 @@ import made_flights
 from browsing import PHONE, drag, harbour_detection, on_screen, saved
 from hullwatch.labels import load_dataset
 from hullwatch.report.places import lattice
+from hullwatch.report.scene_data import scale_of
 from hullwatch.results import Failure
 from hullwatch.scenes.georef import Georef
 from made_detections import box, made_detection, write
@@ -222,10 +223,18 @@ def test_a_tilted_photograph_shows_its_position_error_and_its_review_comes_back_
     press(page, "n")
     expect(page.locator("#facts")).to_contain_text("m of that position")
     press(page, "c")
+    page.reload()
+    ends = np.array([(150, 400), (175, 440)])  # near the camera, where the scale is not that of the middle
+    page.click("#add")
+    step = scale_of(found).step_x
+    drag(page, *(on_screen(page, *end, step) for end in ends))
     page.click("#export")
     (review,) = saved(page, "#save-review", scenes)
-    ship = next(f["properties"] for f in json.loads(review.read_text())["features"] if f["properties"]["review"])
+    marked = {f["properties"]["review"]: f["properties"] for f in json.loads(review.read_text())["features"]}
+    ship, added = marked["confirmed"], marked["added"]
+    bearing, _, length_m = Geod(ellps="WGS84").inv(*found.georef.lonlat(ends).ravel())
+    assert (added["length_m"], added["axis_deg"]) == pytest.approx((length_m, bearing % 180), abs=1.5)
     (own,) = (one for one in found if one.id == ship["id"])
     assert ship["position_error_m"] == own.position_error_m
-    (label,) = load_dataset(scenes).train[0].labels
+    label, _ = load_dataset(scenes).train[0].labels
     assert label.points.min(axis=0) == pytest.approx(own.outline_px.min(axis=0), abs=0.6)

@@ -56,7 +56,8 @@ function placeOf({ lattice, width, height }, x, y) {
   const [col, row] = [across, down].map((at) => clamp(Math.floor(at), 0, cells - 1));
   const between = (a, b, fraction) => a.map((value, at) => (value ?? NaN) + ((b[at] ?? NaN) - value) * fraction);
   const [top, bottom] = [row, row + 1].map((at) => between(lattice[at][col], lattice[at][col + 1], across - col));
-  const [lon, lat] = between(top, bottom, down - row);
+  const [east, north, weight = 1] = between(top, bottom, down - row); // a camera's weight is negative in the sky
+  const [lon, lat] = weight > 0 ? [east / weight, north / weight] : [NaN, NaN];
   return Number.isNaN(lon) ? undefined : [rounded(wrapped(lon), 8), rounded(lat, 8)];
 }
 

@@ -27,7 +27,7 @@ function addVessel(from, to = from) {
   const [x, y] = [rounded((startX + endX) / 2, 2), rounded((startY + endY) / 2, 2)];
   if (!(x >= 0 && y >= 0 && x <= scene.width && y <= scene.height)) return;
   const box = Math.max(TAPPED_BOX_PX / chart.view.zoom, LEAST_BOX_PX * Math.max(...scene.step));
-  const keel = from === to ? {} : keelOf(scene, endX - startX, endY - startY);
+  const keel = from === to ? {} : keelOf(scaleAt(scene, x, y), endX - startX, endY - startY);
   const id = `a${Math.max(Date.now(), ...vessels.slice(detected.length).map(({ id }) => Number(id.slice(1)) + 1))}`;
   changeMarks(scene, (marks) => marks.added.push({ id, x, y, box, ...keel }));
   setAdding(false);

@@ -66,9 +66,10 @@ function undoChange() {
 /** An added vessel is a rectangle along its keel. Until it has a length, it is a square of side `box` around it. */
 function addedVessel(scene, { id, x, y, box, length, beam, axis = 0 }) {
   const [along, across] = length ? [length, beam ?? length / 5] : [box, box];
+  const scale = scaleAt(scene, x, y);
   const corners = [-1, 1, 1, -1].flatMap((end, corner) => {
     const [ahead, abeam] = [(end * along) / 2, (corner < 2 ? -across : across) / 2];
-    return length ? offsetOf(scene, axis, ahead, abeam) : [ahead / scene.step[0], abeam / scene.step[1]];
+    return length ? offsetOf(scale, axis, ahead, abeam) : [ahead / scene.step[0], abeam / scene.step[1]];
   });
   const [lon, lat] = placeOf(scene, x, y) ?? [];
   return {
@@ -79,6 +80,18 @@ function addedVessel(scene, { id, x, y, box, length, beam, axis = 0 }) {
     view: Math.max(1.5 * Math.max(along, across), 40 * Math.max(...scene.step)),
     extent: null,
   };
+}
+
+const DEGREE_M = 111_200;
+
+/** The `step` and `compass` that hold at a pixel. They are the scene's own, unless it is a camera's view in perspective. */
+function scaleAt(scene, x, y) {
+  const [here, ...beside] = [placeOf(scene, x, y), placeOf(scene, x + 1, y), placeOf(scene, x, y + 1)];
+  if (!scene.record?.camera || !here || !beside.every(Boolean)) return scene;
+  const eastward = DEGREE_M * Math.cos((here[1] * Math.PI) / 180);
+  const [[a, c], [b, d]] = beside.map(([lon, lat]) => [wrapped(lon - here[0]) * eastward, (lat - here[1]) * DEGREE_M]);
+  const inverse = (...pair) => pair.map((value) => value / (a * d - b * c));
+  return { step: [1, 1], compass: [inverse(-b, a), inverse(d, -c)] };
 }
 
 const IMAGE_UP = [
