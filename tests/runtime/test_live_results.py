@@ -80,10 +80,10 @@ def test_the_board_is_bounded_and_outlasts_a_restart(tmp_path, monkeypatch):
     assert list(again.gaps) == [(NOON + 40, NOON + 100)]
 
 
-def test_a_track_keeps_its_name_between_matches_and_for_a_while_but_never_shares_it(monkeypatch):
+def test_a_track_keeps_its_name_between_matches_and_for_a_while_but_never_shares_it(monkeypatch, tmp_path):
     named = {"ais_status": "matched", "mmsi": 7, "ais_age_s": 1.0}
     monkeypatch.setattr(identities, "compare", lambda detection, *_: frame(*verdicts))
-    known = identities.Identities(type("Log", (), {"excerpt": lambda *_: None})(), None)
+    known = identities.Identities(tmp_path / "ais.csv", None)
 
     def mmsis(time_s):
         return [ship.mmsi for ship in known.add_to(frame({"track_id": 1}, {"track_id": 2}), time_s, fresh=False)]
@@ -94,6 +94,7 @@ def test_a_track_keeps_its_name_between_matches_and_for_a_while_but_never_shares
     assert (mmsis(0.5), mmsis(1)) == ([7, None], [None, 7])
     verdicts = [{"track_id": 1}, {"track_id": 2}]
     assert (mmsis(5), mmsis(12)) == ([None, 7], [None, None])
+    known.close()
 
 
 def test_a_position_is_written_as_a_navigator_reads_it():

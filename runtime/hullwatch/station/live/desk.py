@@ -99,7 +99,9 @@ class Desk:
             self._try("tidy", lambda: self._recorder.tidy(time.time()))
         if self._due("health", HEALTH_S):
             self._problems = self._health.write(snapshot.status, list(snapshot.problems), members)
-        snapshot = replace(snapshot, problems=self._problems)
+        later = self._recorder.unpublished
+        earlier = [one._replace(result=None) if one.result == later else one for one in snapshot.earlier]
+        snapshot = replace(snapshot, problems=self._problems, earlier=earlier)
         with suppress(OutputError, OSError):  # health.json meets the same error, and reports it
             self._outbox.write(NOW, render_script(snapshot, NOW))
             if self._due("lists", LISTS_S):

@@ -57,6 +57,11 @@ class Recorder:
             self._open, self._outputs = opened.pop_all(), outputs
         return self._stem + ENDINGS["geojson"]
 
+    @property
+    def unpublished(self) -> str | None:
+        """The result of the minute in hand."""
+        return self._stem + ENDINGS["geojson"] if self._outputs else None
+
     def finish(self) -> None:
         """Publish the minute in hand."""
         self._outputs = []

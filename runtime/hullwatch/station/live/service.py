@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from hullwatch.ais import AisLog
 from hullwatch.outputs.send import open_senders
 from hullwatch.report.live import Snapshot, smaller
 from hullwatch.results import Detection
@@ -68,7 +67,7 @@ class LiveStation:
             self._supervisor = stack.enter_context(closing(Supervisor(config, state, self._counters, [frames.fd])))
             self._camera = camera(frames) if camera else Capture(self._live.stream, frames, self._live.frame_width)
             stack.callback(self._camera.close)
-            self._ais = options.ais and Identities(stack.enter_context(AisLog(options.ais, strict=False)), area)
+            self._ais = options.ais and stack.enter_context(closing(Identities(options.ais, area)))
             outbox = Outbox(config, state)
             outbox.clear_up()
             health = HealthFiles(config, outbox, self._supervisor, self._counters)
