@@ -42,13 +42,12 @@ def _decode(
     video: cv2.VideoCapture, frames: SharedFrames, widest_px: float, requests: Connection, answers: Connection
 ) -> str:
     clock, number, bgr = ArrivalClock(), -1, None
-    handed_s = on_time_s = time.monotonic()
+    handed_s, late_from_s = time.monotonic(), math.inf
     while video.grab():
         now, number = time.monotonic(), number + 1
         arrived_s = clock.time_of(video.get(cv2.CAP_PROP_POS_MSEC) / 1000, now)
-        if clock.lag_s < BEHIND_S:
-            on_time_s = now
-        elif now - on_time_s > BEHIND_S:
+        late_from_s = math.inf if clock.lag_s < BEHIND_S else min(late_from_s, now)
+        if now - late_from_s > BEHIND_S:
             return BEHIND
         newest = clock.lag_s < FRESH_S and not clock.catching_up
         if (newest or now - handed_s > BLIND_S) and requests.poll():
