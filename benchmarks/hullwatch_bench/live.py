@@ -39,9 +39,9 @@ class Clip:
     size: tuple[int, int]
 
 
-def make_clip(folder: Path, height: int, seconds: int) -> Clip:
+def make_clip(folder: Path, height: int, seconds: int, tilt_deg: float = 0) -> Clip:
     """The demo's flight, with grain that changes from frame to frame as a sensor's does, so the bit rate is reached."""
-    flight, size = DemoFlight(), (height, height * 16 // 9 // 2 * 2)
+    flight, size = DemoFlight(tilt_deg), (height, height * 16 // 9 // 2 * 2)
     grain = np.random.default_rng(0).integers(0, 5, (size[0] + 97, size[1], 1), np.uint8).repeat(3, axis=2)
     frames = (flight.frame(n / FPS, *size) + grain[n * 31 % 97 :][: size[0]] for n in range(seconds * FPS))
     mbit_s = round(MBIT_S_PER_MPX * size[0] * size[1] / 1e6, 2)
@@ -129,6 +129,7 @@ def check_pace(folder: Path, clip: Clip, options: Sequence[str], seconds: float)
         "passed": fps >= LEAST_FPS and p95_s <= MOST_DELAY_S,
         "size_px": clip.size[::-1],
         "examined_px": last["stream"]["size_px"],
+        "tilt_deg": clip.flight.tilt_deg,
         "stream_fps": FPS,
         "examined_fps": round(fps, 1),
         "targets": len(targets),
@@ -211,7 +212,7 @@ def describe(results: Mapping[str, Mapping[str, Any]]) -> str:
     rows = []
     if pace := results.get("pace"):
         width, height = pace["size_px"]
-        stream = f"{width} x {height} at {FPS} frames a second, on {pace['cpu']}"
+        stream = f"{width} x {height} at {FPS} frames a second, tilted {pace['tilt_deg']:g}°, on {pace['cpu']}"
         delays = f"{pace['p95_delay_s']} s at p95, and {pace['median_delay_s']} s at the median"
         rows += [
             (

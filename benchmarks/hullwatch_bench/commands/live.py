@@ -27,6 +27,7 @@ def live(
     ] = 0,
     height: Annotated[int, typer.Option(min=360, max=2160, help="The frames' height in pixels.")] = 1080,
     clip: Annotated[int, typer.Option(min=2, max=600, metavar="SECONDS", help="The clip that is repeated.")] = 20,
+    tilt: Annotated[float, typer.Option(min=0, max=45, metavar="DEGREES", help="From straight down.")] = 0,
     frame_width: Annotated[int | None, typer.Option(min=64, metavar="PX", help="As for `watch`.")] = None,
     json: Json = False,
 ) -> None:
@@ -46,7 +47,7 @@ def live(
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         say(f"drawing and encoding {clip} s of video")
-        made = make_clip(Path(folder), height // 2 * 2, clip)
+        made = make_clip(Path(folder), height // 2 * 2, clip, tilt)
         if seconds:
             say(f"timing a station for {seconds:g} s")
             results["pace"] = check_pace(Path(folder, "pace"), made, flags, seconds)

@@ -16,7 +16,7 @@ from hullwatch.scenes.simulated_camera import Ground, render
 LON, LAT = 3.0, 55.05  # in the North Sea, so that it is nobody's real harbour
 GSD_M = 0.25
 FOV_DEG = 70.0
-HEIGHT_M = 260.0
+HEIGHT_M = 270.0
 ORBIT_S = 90.0
 KNOT_M_S = 1852 / 3600
 _SIZE_PX = (1600, 3200)
@@ -76,9 +76,10 @@ BOATS = (
 
 
 class DemoFlight:
-    """One thread at a time may take frames."""
+    """The camera looks `tilt_deg` ahead of straight down, and nods a little. One thread at a time may take frames."""
 
-    def __init__(self) -> None:
+    def __init__(self, tilt_deg: float = 0) -> None:
+        self.tilt_deg = tilt_deg
         rgb = textured(np.random.default_rng(0), *_SIZE_PX, _SEA, 2.5)
         marina = draw_harbour(300, 420, seed=2)
         top, left, reach = 650, 1465, 270  # its quay becomes a breakwater, and its anchorage is left out
@@ -90,7 +91,9 @@ class DemoFlight:
     def pose(self, seconds: float) -> Pose:
         turn = 2 * math.pi * seconds / ORBIT_S
         looked_at = np.add(_MIDDLE_PX, (200 * math.sin(turn), 70 * math.sin(2 * turn)))
-        return self.ground.pose_looking_at(looked_at, HEIGHT_M, 20 * math.sin(turn + 1) % 360, -80 + 5 * math.cos(turn))
+        return self.ground.pose_looking_at(
+            looked_at, HEIGHT_M, 20 * math.sin(turn + 1) % 360, self.tilt_deg - 89 + math.cos(turn)
+        )
 
     def fix(self, boat: Boat, seconds: float) -> Fix:
         xy, course_deg = boat.at(seconds)

@@ -43,14 +43,16 @@ def _decode(
 ) -> str:
     clock, number, bgr = ArrivalClock(), -1, None
     handed_s, late_from_s = time.monotonic(), math.inf
-    while video.grab():
+    now = handed_s
+    # After a timeout, OpenCV gives the frames that the codec held back, each after another.
+    while video.grab() and time.monotonic() - now < READ_S:
         now, number = time.monotonic(), number + 1
         arrived_s = clock.time_of(video.get(cv2.CAP_PROP_POS_MSEC) / 1000, now)
         late_from_s = math.inf if clock.lag_s < BEHIND_S else min(late_from_s, now)
         if now - late_from_s > BEHIND_S:
             return BEHIND
         newest = clock.lag_s < FRESH_S and not clock.catching_up
-        if (newest or now - handed_s > BLIND_S) and requests.poll():
+        if (newest or (now - handed_s > BLIND_S and clock.lag_s < BEHIND_S)) and requests.poll():
             decoded, bgr = video.retrieve(bgr)
             if not decoded:
                 break

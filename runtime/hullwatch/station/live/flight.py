@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from hullwatch.geometry import near_lon
-from hullwatch.scenes.camera import Pose, attitude
+from hullwatch.scenes.camera import LOWEST_M, Pose, attitude
 from hullwatch.scenes.poses import DRIFT_DEG_S, DRIFT_M_S, LONGEST_GAP_S
 from hullwatch.station.live.clock import ArrivalClock
 from hullwatch.station.live.mavlink import Message
@@ -23,7 +23,6 @@ from hullwatch.station.live.mavlink import Message
 KEPT_SAMPLES = 600
 FORWARD_S = 0.5  # the furthest that a motion is carried on
 BASELINE_S = 0.15  # the least time over which that motion is measured
-LOWEST_M = 2.0
 FIX_3D = 3
 NO_HEADING = 65535
 YAW_LOCK, YAW_IN_VEHICLE_FRAME, YAW_IN_EARTH_FRAME = 16, 32, 64
