@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 from rich.console import Console, Group
 from rich.live import Live
+from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -28,6 +29,7 @@ from hullwatch.report.wording import plain_problem
 from hullwatch.scenes.demo_flight import BOATS, DemoFlight
 from hullwatch.station.config import LiveConfig, StationConfig
 from hullwatch.station.live.address import Stream
+from hullwatch.station.live.board import is_whole
 from hullwatch.station.live.service import LiveStation
 from hullwatch.station.live.simulation import HOST, DrawnCamera, free_port, transmitting
 from hullwatch.text import counted, printable, table
@@ -50,9 +52,10 @@ def fly(options: Options, folder: Path, seconds: float, browser: bool) -> None:
 
     def show(snapshot: Snapshot) -> None:
         nonlocal ends, drawn
-        if snapshot.blind:
+        if snapshot.blind or snapshot.detection is None:
             return
-        latest.update((vessel.track_id, vessel) for vessel in snapshot.in_view)
+        whole = {ship.track_id for ship in snapshot.detection if is_whole(ship, snapshot.detection.scene)}
+        latest.update((one.track_id, one) for one in snapshot.in_view if one.track_id in whole)
         if not ends:
             ends = time.monotonic() + seconds
             desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
@@ -71,7 +74,7 @@ def fly(options: Options, folder: Path, seconds: float, browser: bool) -> None:
         screen = stack.enter_context(Live(console=console, auto_refresh=False, transient=True))
         stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, station.stop))
         station.run()
-    print(f"Drew {len(BOATS) + len(flight.moored)} boats, and gave {counted(len(latest), 'track')}. Those under way:\n")
+    print(f"Followed {counted(len(latest), 'track')}. Those of boats under way, beside what was drawn:\n")
     header = ("track", "ais_status", "vessel_name", "speed_kn", "drawn", "course_deg", "drawn", "off by, m")
     print(table(header, _against_the_truth(flight, list(latest.values()), began_s)))
     print(printable(f"\nPage:    {page}\nResults: {folder}"))
@@ -79,7 +82,7 @@ def fly(options: Options, folder: Path, seconds: float, browser: bool) -> None:
 
 
 def _against_the_truth(flight: DemoFlight, vessels: list[Vessel], began_s: float) -> list[list[object]]:
-    """Each boat under way, as its track last had it."""
+    """Each boat under way, as its track had it when it was last in full view."""
     rows: list[list[object]] = []
     for vessel in vessels:
         if vessel.lon is None or vessel.lat is None or vessel.speed_kn is None:
@@ -95,7 +98,7 @@ def _against_the_truth(flight: DemoFlight, vessels: list[Vessel], began_s: float
 
 
 def _screen(snapshot: Snapshot, left_s: float, console: Console) -> Group:
-    title = f"{counted(len(snapshot.in_view), 'vessel')} in view, at {snapshot.fps:g} frames a second. "
+    title = f"{counted(len(snapshot.in_view), 'vessel')} in view, at {snapshot.fps:.1f} frames a second. "
     lines = [Text.assemble((title, "bold"), (f"Landing in {left_s:.0f} s", "dim"))]
     lines += [Text(plain_problem(problem), "bold red") for problem in snapshot.problems]
     listed = Table("Track", "AIS", "Name", "Position", "Course and speed", box=None, header_style="dim")
@@ -107,7 +110,7 @@ def _screen(snapshot: Snapshot, left_s: float, console: Console) -> Group:
     return Group(*lines, *_picture(snapshot, min(console.width, WIDEST), rows), listed)
 
 
-def _picture(snapshot: Snapshot, columns: int, rows: int) -> list[Text]:
+def _picture(snapshot: Snapshot, columns: int, rows: int) -> list[Segments]:
     """Two pixels to each character, with the number of each track that matters beside its boat."""
     if snapshot.picture is None or snapshot.detection is None or rows < 4:
         return []
@@ -119,12 +122,17 @@ def _picture(snapshot: Snapshot, columns: int, rows: int) -> list[Text]:
     )  # fewer styles to parse
     colours = [[f"#{bytes(pixel).hex()}" for pixel in row] for row in small.tolist()]
     cells = [
-        [("\N{UPPER HALF BLOCK}", Style.parse(f"{upper} on {lower}")) for upper, lower in zip(*pair, strict=True)]
+        [
+            Segment("\N{UPPER HALF BLOCK}", Style.parse(f"{upper} on {lower}"))
+            for upper, lower in zip(*pair, strict=True)
+        ]
         for pair in zip(colours[::2], colours[1::2], strict=True)
     ]
     listed = {vessel.track_id for vessel in snapshot.in_view[:ROWS]}
     for ship in (ship for ship in snapshot.detection if ship.track_id in listed):
         row, start = min(int(ship.y_px * scale / 2), rows - 1), int((ship.x_px + ship.length_px / 2) * scale) + 1
         for column, letter in zip(range(start, columns), str(ship.track_id), strict=False):
-            cells[row][column] = letter, Style.parse(f"bold {COLOURS[ship.ais_status]} on {colours[2 * row][column]}")
-    return [Text.assemble(*row, no_wrap=True) for row in cells]
+            cells[row][column] = Segment(
+                letter, Style.parse(f"bold {COLOURS[ship.ais_status]} on {colours[2 * row][column]}")
+            )
+    return [Segments([*row, Segment.line()]) for row in cells]

@@ -77,7 +77,7 @@ class Board:
                     trail = (*trail[1 - TRAIL_POINTS :], (before.lon, before.lat))
                 vessel = vessel._replace(first_s=before.first_s, chip=before.chip, result=before.result, trail=trail)
             if wanted:
-                whole = _is_whole(ship, detection.scene)
+                whole = is_whole(ship, detection.scene)
                 chip = f"{day_of(time_s)}/vessel-{number}{'' if whole else '.cut'}.jpg"
                 vessel, chips[chip] = vessel._replace(chip=chip), _chip(ship, rgb)
                 self._whole |= {number} if whole else set()
@@ -104,13 +104,13 @@ class Board:
     def _wants_chip(self, ship: Ship, scene: SceneRecord) -> bool:
         if ship.track_id is None or ship.track_id in self._whole:
             return False
-        return ship.track_id not in self._vessels or _is_whole(ship, scene)
+        return ship.track_id not in self._vessels or is_whole(ship, scene)
 
     def _is_in_view(self, vessel: Vessel) -> bool:
         return vessel.track_id >= self._first_id and abs(self.watched_s - vessel.last_s) <= IN_VIEW_S
 
 
-def _is_whole(ship: Ship, scene: SceneRecord) -> bool:
+def is_whole(ship: Ship, scene: SceneRecord) -> bool:
     clear_px = np.minimum(ship.outline_px, (scene.width_px, scene.height_px) - ship.outline_px).min()
     return bool(clear_px > CLEAR_PX)
 
