@@ -8,18 +8,24 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 
+import pynmea2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from engine_bundle import make_bundle
+from hullwatch import Options
 from hullwatch.errors import InputError
 from hullwatch.scenes.camera import CameraGeoref, Lens, Pose
+from hullwatch.station.config import LiveConfig, StationConfig
+from hullwatch.station.live import service
 from hullwatch.station.live.address import parse_stream
 from hullwatch.station.live.capture import Capture
-from hullwatch.station.live.frames import SharedFrames
+from hullwatch.station.live.frames import Frame, SharedFrames
+from hullwatch.station.live.recorder import day_of
 from hullwatch.station.live.simulation import HOST, free_port, mavlink_of
 from hullwatch_bench.live_rig import repeating
 from hullwatch_bench.rtsp import PATH, Publisher, encode, rtsp_server
@@ -96,6 +102,7 @@ def test_an_unclear_address_is_refused_and_not_repeated(given):
         (["rtsp://me:hush@127.0.0.1:1/a", "--format", "mask"], "cannot have the format mask"),
         (["rtsp://me:hush@127.0.0.1:1/a", "--telemetry", "flight.csv"], "a recorded flight"),
         (["rtsp://me:hush@127.0.0.1:1/a", "--video-delay", "nan"], "--video-delay is from"),
+        (["rtsp://me:hush@127.0.0.1:1/a", "--udp", "127.0.0.1:1"], "only with --telemetry"),
         ([".", "--telemetry", "udp://127.0.0.1:14550"], "is for a stream"),
         ([".", "--keep-mb", "5"], "need a stream"),
     ],
@@ -176,3 +183,64 @@ def test_a_station_sends_located_tracks_and_outlives_its_camera_and_its_worker(c
     assert {"stream_problem", "stream_restored"} <= set(events) and events.count("model_ready") == 2
     for path in (tmp_path / "sent", tmp_path / "log", *filter(os.path.isfile, out.rglob("*"))):
         assert b"s3cret" not in path.read_bytes(), path
+
+
+class StillCamera:
+    failure, connections, waitables = None, 1, ()
+
+    def __init__(self, frames):
+        self.frames, self.slot, self.numbers = frames, None, itertools.count()
+
+    def ask(self, slot):
+        self.slot = slot
+
+    def poll(self):
+        if self.slot is None:
+            return None
+        frame, self.slot = Frame(self.slot, *SIZE, next(self.numbers), time.monotonic()), None
+        self.frames.rgb(frame)[:] = draw(*SIZE, [hull(*SHIP_PX, 40, 12)])
+        return frame
+
+    def close(self):
+        pass
+
+
+def test_a_fixed_camera_gives_ranges_through_a_frozen_picture_a_bad_disk_and_a_stalled_worker(tmp_path, monkeypatch):
+    def problem(words):
+        return until(lambda: shown and any(words in problem for problem in shown[-1].problems))
+
+    monkeypatch.setattr(service, "FROZEN_S", 0.2)
+    (pose := tmp_path / "pose.toml").write_text("lon=4\nlat=52\nheight_m=100\nyaw_deg=0\npitch_deg=-90\nfov_deg=90")
+    (out := tmp_path / "out").mkdir()
+    blocked = {out / day_of(time.time() + ahead_s) for ahead_s in (0, 600)}
+    for file in blocked:
+        file.touch()
+    options, shown = Options(model=str(make_bundle(tmp_path / "model").root), backend="onnxruntime", telemetry=pose), []
+    with socket.socket(type=socket.SOCK_DGRAM) as display:
+        display.bind((HOST, 0))
+        display.settimeout(120)
+        live = LiveConfig(parse_stream("rtsp://127.0.0.1:1/unused"), refresh_s=0.05)
+        config = StationConfig(out, out, options, (), f"{HOST}:{display.getsockname()[1]}", stall_s=2, live=live)
+
+        def run():
+            with closing(service.LiveStation(config, StillCamera, shown.append)) as run.station:
+                run.station.run()
+
+        (thread := threading.Thread(target=run)).start()
+        try:
+            ttm = pynmea2.parse(display.recv(200).decode(), check=True)
+            problem("shows the same picture")
+            problem("the output folder cannot be written")
+            for file in blocked:
+                file.unlink()
+            until(lambda: len(shown[-1].problems) == 1)
+            worker_pid = until(lambda: json.loads((out / "health.json").read_text())["worker_pid"])
+            os.kill(worker_pid, signal.SIGSTOP)
+            until(lambda: json.loads((out / "health.json").read_text())["worker_pid"] not in (None, worker_pid))
+        finally:
+            run.station.stop()
+            thread.join()
+    # A pixel is 1.25 m, and the ship is 20 to the right of the middle and 8 above it.
+    assert (float(ttm.distance) * 1852, float(ttm.bearing)) == pytest.approx((26.9, 68.2), abs=1.5)
+    counters = json.loads((out / "health.json").read_text())["counters"]
+    assert counters["crashes"] >= 1 and counters["frames_unrecorded"] >= 1 and list(out.glob("*/*.geojson"))

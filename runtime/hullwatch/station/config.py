@@ -86,6 +86,12 @@ class StationConfig:
             raise InputError("--once is for an inbox, and a stream has no end; give a recording to `hullwatch detect`")
         if others := [format for format in self.formats if format not in LIVE_FORMATS]:
             raise InputError(f"a stream cannot have the format {others[0]}; it takes {', '.join(LIVE_FORMATS)}")
+        if self.options.telemetry is None and (self.send or self.udp):
+            from hullwatch.outputs.send import parse_destinations
+
+            for destination in parse_destinations(self.send, self.udp):
+                if destination.scheme.format != "json":
+                    raise InputError(f"{destination} needs positions, which a stream has only with --telemetry")
         remedies = {"time": "its frames are timed as they arrive", "telemetry_offset": "give --video-delay"}
         for name, remedy in remedies.items():
             if getattr(self.options, name) is not None:

@@ -9,7 +9,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +29,7 @@ VESSELS = "vessels.json"
 MOST_WAITING = 100
 HEALTH_S, LISTS_S, PAGE_S, TIDY_S = 2.0, 3.0, 60.0, 20.0  # how often each is seen to, unless the problems change
 CHIP_QUALITY = 88
+UNWRITTEN = "the output folder cannot be written"
 
 
 class Desk:
@@ -51,8 +51,8 @@ class Desk:
         self.filed: deque[tuple[str, Detection]] = deque(maxlen=MOST_WAITING)
 
     @property
-    def problems(self) -> list[str]:
-        return [f"the output folder cannot be written: {error}" for error in list(self._errors.values())[:1]]
+    def problem(self) -> str | None:
+        return min(self._errors.copy().values(), default=None)
 
     @property
     def idle(self) -> bool:
@@ -69,7 +69,7 @@ class Desk:
             self._waiting.append(self._thread.submit(self._record, detection, time_s, gap, chips))
         else:
             self._counters["frames_unrecorded"] += 1
-            self._errors["result"] = "it is too slow, so frames are being left out"
+            self._errors["result"] = f"{UNWRITTEN}: it is too slow, so frames are being left out"
 
     def show(self, snapshot: Snapshot, members: Mapping[str, Any], saved: Callable[[], str]) -> None:
         """`members` are for health.json, and `saved` gives the text of the list of vessels."""
@@ -102,14 +102,16 @@ class Desk:
         later = self._recorder.unpublished
         earlier = [one._replace(result=None) if one.result == later else one for one in snapshot.earlier]
         snapshot = replace(snapshot, problems=self._problems, earlier=earlier)
-        with suppress(OutputError, OSError):  # health.json meets the same error, and reports it
-            self._outbox.write(NOW, render_script(snapshot, NOW))
-            if self._due("lists", LISTS_S):
-                self._write_if_changed(EARLIER, render_script(snapshot, EARLIER))
-                self._write_if_changed(VESSELS, saved())
-            if self._due("page", PAGE_S):
-                station = self._config.name or platform.node()
-                self._outbox.write("index.html", render_page(snapshot, station, self._live.refresh_s))
+        self._try("page", lambda: self._write_page(snapshot, saved))
+
+    def _write_page(self, snapshot: Snapshot, saved: Callable[[], str]) -> None:
+        if self._due("lists", LISTS_S):
+            self._write_if_changed(VESSELS, saved())
+            self._write_if_changed(EARLIER, render_script(snapshot, EARLIER))
+        self._outbox.write(NOW, render_script(snapshot, NOW))
+        if self._due("page", PAGE_S):
+            station = self._config.name or platform.node()
+            self._outbox.write("index.html", render_page(snapshot, station, self._live.refresh_s))
 
     def _write_if_changed(self, name: str, text: str) -> None:
         if self._texts.get(name) != text:
@@ -125,7 +127,11 @@ class Desk:
         try:
             work()
         except (OutputError, OSError) as error:
-            self._errors[what] = str(getattr(error.__cause__ or error, "strerror", None) or error)
-            return False
-        self._errors.pop(what, None)
-        return True
+            self._errors[what] = f"{UNWRITTEN}: {getattr(error.__cause__ or error, 'strerror', None) or error}"
+        except Exception as error:  # the targets matter more than their record
+            if what not in self._errors:
+                log.exception("an error that nothing expects")
+            self._errors[what] = f"{UNWRITTEN}: {type(error).__name__} in its {what}"
+        else:
+            self._errors.pop(what, None)
+        return what not in self._errors

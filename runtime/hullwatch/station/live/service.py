@@ -15,7 +15,7 @@ import numpy as np
 
 from hullwatch.outputs.send import open_senders
 from hullwatch.report.live import Snapshot, smaller
-from hullwatch.results import Detection
+from hullwatch.results import IN_PIXELS, Detection
 from hullwatch.scenes.area import Area
 from hullwatch.scenes.times import utc_text
 from hullwatch.station.config import StationConfig
@@ -112,7 +112,7 @@ class LiveStation:
     def _job_for(self, frame: Frame) -> ExamineFrame:
         taken, view = frame.arrived_s - self._live.video_delay_s, None
         try:
-            view, self._no_pose, self._placed = self._viewer.at(taken), None, time.monotonic()
+            view = self._viewer.at(taken)
         except NoPose as error:
             self._no_pose = str(error)
         time_s = taken + time.time() - time.monotonic()
@@ -129,6 +129,10 @@ class LiveStation:
         self._senders.send(detection.ships, tracked.ended, camera=camera, own_ship=self._viewer.fixed and camera)
         now = time.monotonic()
         self._recent.append((now, now - job.frame.arrived_s))
+        if detection.georef is not None:
+            self._no_pose, self._placed = None, now
+        elif job.view:
+            self._no_pose = next((note for note in detection.scene.assumed if IN_PIXELS in note), IN_PIXELS)
 
         chips = board.update(detection, time_s, rgb)
         self._counters.update(frames=1, tracks=board.last_id - last_id)
@@ -178,13 +182,12 @@ class LiveStation:
             problems["detector"] = (
                 f"no frame has been examined lately: {pump.failure or 'the worker is starting, or is slow'}"
             )
-        if feed := self._viewer.feed:
-            lost = self._no_pose if now - self._placed > SILENT_S and "stream" not in problems else None
-            cause = f"the telemetry {self._config.options.telemetry} {silent}" if (silent := feed.problem) else lost
-            problems["telemetry"] = cause and f"ships have no positions, because {cause}"
+        lost = self._no_pose if now - self._placed > SILENT_S and not problems else None
+        if cause := self._viewer.problem or lost:
+            problems["telemetry"] = f"ships have no positions: {cause}"
         if self._ais:
             problems["ais"] = self._ais.log.problem or self._ais.log.staleness
-        problems["disk"] = next(iter(self._desk.problems), None)
+        problems["disk"] = self._desk.problem
         return {name: problem for name, problem in problems.items() if problem}
 
     def _log_changes(self, problems: dict[str, str]) -> None:

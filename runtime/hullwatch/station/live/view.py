@@ -20,7 +20,7 @@ class Viewer:
 
     def __init__(self, options: Options, live: LiveConfig) -> None:
         self.fixed: tuple[Pose, Lens] | None = None
-        self.feed: MavlinkFeed | None = None
+        self._feed: MavlinkFeed | None = None
         self._lens = None if options.fov is None else Lens.from_fov(options.fov)
         self._title = f"the telemetry {options.telemetry}"
         if options.telemetry is not None and not options.camera:
@@ -30,20 +30,25 @@ class Viewer:
         elif options.telemetry is not None:
             takeoff_m = options.takeoff_height
             error_m = UNKNOWN_TAKEOFF_M if takeoff_m is None else Pose.height_error_m
-            self.feed = MavlinkFeed(
+            self._feed = MavlinkFeed(
                 options.telemetry, live.drone_id, lambda: Flight(takeoff_m or 0, error_m, options.camera_pitch)
             )
 
     def close(self) -> None:
-        if self.feed:
-            self.feed.close()
+        if self._feed:
+            self._feed.close()
+
+    @property
+    def problem(self) -> str | None:
+        problem = self._feed and self._feed.problem
+        return f"{self._title} {problem}" if problem else None
 
     def at(self, time_s: float) -> tuple[Pose, Lens] | None:
         """By `time.monotonic`. None where no telemetry was asked for; it raises `NoPose` where that is of no use."""
-        if self.feed is None:
+        if self._feed is None:
             return self.fixed
         try:
-            pose, fov_deg = self.feed.view_at(time_s)
+            pose, fov_deg = self._feed.view_at(time_s)
         except NoPose as error:
             raise NoPose(f"{self._title} {error}") from None
         if self._lens is not None:
