@@ -112,6 +112,11 @@ def test_options_that_do_not_suit_the_source_are_refused(cli, tmp_path, argument
     assert done.status and cause in done.err and "hush" not in done.err
 
 
+def test_detect_sends_a_stream_to_watch_and_does_not_repeat_it(cli, tmp_path):
+    done = cli("detect", "rtsp://me:hush@127.0.0.1:1/a", "-o", tmp_path / "a.geojson")
+    assert done.status == 2 and "hullwatch watch" in done.err and "hush" not in done.err
+
+
 def test_a_refused_password_is_named_and_ffmpeg_prints_nothing(camera, capfd, monkeypatch):
     monkeypatch.setenv("OPENCV_FFMPEG_DEBUG", "1")
     stream = parse_stream(camera.url.replace(PASSWORD, "wrong"))

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from hullwatch.cli.console import print_json, say
+from hullwatch.cli.console import say
 from hullwatch.cli.options import MODEL_OPTIONS, Json, takes_options
 from hullwatch.options import Options
-from hullwatch.text import printable
+from hullwatch_bench.commands.verdict import print_and_exit
 
 app = typer.Typer()
 OPTIONS = tuple(name for name in MODEL_OPTIONS if name != "screen")
@@ -54,9 +54,4 @@ def live(
         if soak:
             say(f"soaking a station for {soak:g} minutes")
             results["soak"] = check_soak(Path(folder, "soak"), made, flags, soak)
-    if json:
-        print_json(results)
-    else:
-        print(printable(describe(results)))
-    if not all(result["passed"] for result in results.values()):
-        raise typer.Exit(1)
+    print_and_exit(results, describe, json)

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from hullwatch.cli.console import print_json, say
+from hullwatch.cli.console import say
 from hullwatch.cli.options import Json, takes_options
 from hullwatch.options import Options
-from hullwatch.text import printable
+from hullwatch_bench.commands.verdict import print_and_exit
 
 app = typer.Typer()
 OPTIONS = ("model", "backend", "precision", "engine")
@@ -44,9 +44,4 @@ def station(
         if mpx:
             say(f"timing a scene of {mpx:g} Mpx")
             results["latency"] = check_latency(Path(folder, "latency"), settings, mpx)
-    if json:
-        print_json(results)
-    else:
-        print(printable(describe(results)))
-    if not all(result["passed"] for result in results.values()):
-        raise typer.Exit(1)
+    print_and_exit(results, describe, json)

@@ -53,6 +53,9 @@ def detect(
     """
     from hullwatch.batch.run import run_batch
 
+    if any(path.as_posix().lower().startswith(("rtsp:/", "rtsps:/")) for path in inputs):
+        # As a failed input, its name and so its password would be logged, and stored in the result.
+        raise typer.BadParameter("a live stream is for `hullwatch watch`", param_hint="INPUT")
     with progress("detecting") as report:
         done = run_batch(inputs, outputs, options, format=format, mask=mask, udp=udp, ray=ray, progress=report)
     if done.paths:
