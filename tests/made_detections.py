@@ -1,5 +1,7 @@
 """Detections built by hand, for tests of what comes after the detector."""
 
+import dataclasses
+
 import numpy as np
 
 from hullwatch.outputs import open_output
@@ -29,6 +31,13 @@ def made_ship(outline_px, number=1, source="a.tif", corner=None, score=0.75):
         length_px=max(right - left, bottom - top), width_px=min(right - left, bottom - top), axis_deg=90.0,
         quad=quad, outline=outline, outline_px=outline_px, **place,
     )  # fmt: skip
+
+
+def tracked(track_id, **changes):
+    return dataclasses.replace(_TRACKED, track_id=track_id, **changes)
+
+
+_TRACKED = made_ship(box(10, 10, 30, 15), corner=(4, 52))
 
 
 def made_detection(outlines=(), source="a.tif", corner=None, size=(60, 80), scores=None, nodata=0.0, **rest):

@@ -204,3 +204,16 @@ def test_a_stream_is_installed_with_its_address_kept_secret(installed, cli, root
     done = cli("service", "install", "--telemetry", "udp://:14550")
     assert "watches rtsp://192.168.144.25:8554." in done.out and "hush" not in done.out + done.err
     assert "IPAddressDeny" not in install.under(root, install.UNIT).read_text()
+
+
+def test_a_password_is_stored_for_the_service_alone_and_its_peers_are_allowed(installed, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    unit, options = installed("--send", "mqtts://me:secret@192.0.2.1?ca=keys/ca.pem", "--send", "cot+udp://239.2.3.1")
+    assert options["send"] == [f"mqtts://me:secret@192.0.2.1?ca={tmp_path}/keys/ca.pem", "cot+udp://239.2.3.1"]
+    assert unit["IPAddressAllow"] == ["192.0.2.1", "239.2.3.1"] and "secret" not in str(unit)
+    assert installed("--name", "quay")[1]["send"] == options["send"]
+    assert "IPAddressDeny" not in installed("--send", "nmea+listen://")[0]
+    holders = [path for path in root.rglob("*") if path.is_file() and "secret" in path.read_text()]
+    assert [path.stat().st_mode & 0o77 for path in holders] == [0]
+    installed("--send", "mqtt://me:secret@192.0.2.1")
+    assert install.under(root, install.CONFIG).stat().st_mode & 0o77 == 0

@@ -121,3 +121,13 @@ def test_it_reloads_on_sighup_stops_on_sigterm_and_opens_no_socket(cli, tmp_path
         os.kill(worker, 0)
     health = json.loads((tmp_path / "out/health.json").read_bytes())
     assert (health["status"], health["backlog"], health["last_success"]["scene"]) == ("stopped", 0, "a.tif")
+
+
+def test_send_comes_from_a_file_and_no_mistake_shows_a_password(planned, cli, tmp_path):
+    address = "mqtts://me:secret@127.0.0.1:1?ca="
+    (config := tmp_path / "station.toml").write_text(f'send = ["stdout", "{address}ca.pem"]')
+    for arguments in (["--send", "-", address], ["--settle", address], ["--config", config], ["--udp", address]):
+        done = cli("watch", tmp_path, "-o", tmp_path / "out", *arguments)
+        assert done.status and "secret" not in done.err
+    plan = planned("in", "-o", "out", "--config", config)
+    assert plan.send == ("stdout", f"{address}{tmp_path}/ca.pem") and "secret" not in repr(plan)

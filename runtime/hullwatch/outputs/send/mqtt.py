@@ -44,11 +44,14 @@ class MqttLink(Link):
             deadline_s = time.monotonic() + CONNECT_S
             while not self._window:
                 self._poll(client, POLL_S, deadline_s)
-            client.publish(f"{self._topic}/status", "online", retain=True)
+            # At QoS 0, Mosquitto 2.0 would drop the connection of an account that may not write this topic.
+            online = client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
+            while not online.is_published():
+                self._poll(client, POLL_S, deadline_s + CONNECT_S)
             if self._may_publish:
                 self._up()
             self._pump(client)
-            client.publish(f"{self._topic}/status", "offline", retain=True)
+            client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
             client.disconnect()
         finally:
             if (stream := client.socket()) is not None:
