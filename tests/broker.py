@@ -37,8 +37,8 @@ class Broker:
 
     def start(self, *settings):
         lines = [
-            "user root", f"password_file {self.folder}/users", "persistence true", f"persistence_location {self.folder}/",
-            "max_queued_messages 0", "set_tcp_nodelay true",
+            "user root", "persistence true", f"persistence_location {self.folder}/",
+            f"password_file {self.folder}/users", "max_queued_messages 0", "set_tcp_nodelay true",
             f"listener {self.port} 127.0.0.1", *settings, f"listener {self._reader_port} 127.0.0.1",
         ]  # fmt: skip
         (self.folder / "mosquitto.conf").write_text("\n".join(lines) + "\n")

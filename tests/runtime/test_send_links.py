@@ -107,7 +107,7 @@ def test_a_full_queue_drops_the_oldest_and_says_so(broker):
 
 def test_a_broker_that_refuses_a_login_or_a_topic_is_a_problem_that_names_no_password(broker, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("hullwatch"), "propagate", True)
-    (broker.folder / "acl").write_text(f"user {USER}\ntopic write allowed/#\n")
+    (broker.folder / "acl").write_text(f"user {USER}\ntopic write only/the/targets\n")
     broker.start(f"acl_file {broker.folder}/acl")
     for address, words in ((login(broker, password="s3cr-wrong"), "the connection"), (login(broker), "a message")):
         with open_senders([address]) as sending:
@@ -116,6 +116,9 @@ def test_a_broker_that_refuses_a_login_or_a_topic_is_a_problem_that_names_no_pas
             assert (state(sending)["queued"], state(sending)["sent"]) == (1, 0)
             assert "s3cr" not in json.dumps(sending.states()) + caplog.text
     assert "Not authorized" in caplog.text and "unsent" in caplog.text
+    with open_senders([f"{login(broker)}/only/the"]) as sending:  # that it may not write its status does no harm
+        sending.send([tracked(1)])
+        until(lambda: state(sending)["sent"] and not sending.problems())
 
 
 def test_mqtts_checks_the_broker_and_shows_its_own_certificate(broker, keys):

@@ -33,7 +33,7 @@ class MqttLink(Link):
         self._window = 0  # how many messages the broker takes unacknowledged; none until it accepts the connection
         self._refusal = ""
         self._unacknowledged: dict[int, Queued] = {}
-        self._may_publish = True
+        self._may_publish = self._may_announce = True
 
     def _session(self) -> None:
         self._window, self._refusal, self._unacknowledged = 0, "", {}
@@ -44,14 +44,15 @@ class MqttLink(Link):
             deadline_s = time.monotonic() + CONNECT_S
             while not self._window:
                 self._poll(client, POLL_S, deadline_s)
-            # At QoS 0, Mosquitto 2.0 would drop the connection of an account that may not write this topic.
-            online = client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
-            while not online.is_published():
-                self._poll(client, POLL_S, deadline_s + CONNECT_S)
+            if self._may_announce:
+                online = client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
+                while not online.is_published():
+                    self._poll(client, POLL_S, deadline_s + CONNECT_S)
             if self._may_publish:
                 self._up()
             self._pump(client)
-            client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
+            if self._may_announce:
+                client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
             client.disconnect()
         finally:
             if (stream := client.socket()) is not None:
@@ -87,7 +88,8 @@ class MqttLink(Link):
         )
         client.connect_timeout, client.max_inflight_messages = CONNECT_S, IN_FLIGHT
         client.username_pw_set(self.destination.address.user, self.destination.address.password)
-        client.will_set(f"{self._topic}/status", "offline", retain=True)
+        if self._may_announce:
+            client.will_set(f"{self._topic}/status", "offline", retain=True)
         if self._tls is not None:
             client.tls_set_context(self._tls)
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
@@ -102,6 +104,8 @@ class MqttLink(Link):
 
     def _on_publish(self, client: paho.Client, user_data: Any, mid: int, reason: Any, properties: Any) -> None:
         if (queued := self._unacknowledged.pop(mid, None)) is None:
+            # It answers for the status. Mosquitto 2.0.20 also hangs up on a refusal, so that must not be repeated.
+            self._may_announce = not reason.is_failure
             return
         self._may_publish = not reason.is_failure
         if self._may_publish:

@@ -63,8 +63,8 @@ class Senders(AbstractContextManager["Senders"]):
         """Queue one frame of a stream. Call it for every frame: each link takes what is due.
 
         Ships with no `track_id` are left out. `ended` holds the ids of the tracks that are now lost. Positions are
-        (longitude, latitude). `own_ship` is where the chart display is, which is the camera's place only if that is
-        fixed; TTM needs it.
+        (longitude, latitude). `own_ship` is where the chart display is, which TTM needs: `AisLog.own_ship`, or the
+        place of a fixed camera, but never a drone's.
         """
         with self._lock:
             self._viewpoint = Viewpoint(camera, own_ship)
