@@ -1,4 +1,4 @@
-"""Parsing the many ways in which AIS and flight logs write a time, into seconds since 1970. Nothing is guessed."""
+"""Parsing the many ways in which AIS and flight logs write a time, into seconds since 1970."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ class TimeParser:
 
     def __init__(self) -> None:
         self.day_first: bool | None = None
-        self.zone: Zone = timezone.utc  # of the times that give none
+        self.zone: Zone | None = None  # of the times that give none, if the log says
+        self.took_utc = False  # whether the last time that was read had no zone anywhere, and was taken as UTC
         self.ambiguous: str | None = None  # the first date that could be read two ways
         self.unknown_zone: str | None = None  # the first zone, or other text beside a time, that was not understood
 
@@ -53,7 +54,7 @@ class TimeParser:
         if isinstance(readings, str):
             self.unknown_zone = self.unknown_zone or readings
             return None
-        day_first, month_first = readings
+        day_first, month_first, self.took_utc = readings
         if day_first == month_first:
             return day_first
         if self.day_first is None:
@@ -80,25 +81,25 @@ def _plain(text: str) -> str:
 
 
 @lru_cache(maxsize=1 << 17)  # this holds every second of a day, for a log that is not in time order
-def _readings(text: str, whole: bool, default: Zone) -> tuple[float | None, float | None] | str:
-    """The time when it is read day first and when it is read month first, or the text that is not understood."""
+def _readings(text: str, whole: bool, default: Zone | None) -> tuple[float | None, float | None, bool] | str:
+    """The time read day first, read month first, and whether it lacks a zone; or the text that is not understood."""
     text = _plain(text)
     if found := (_WRITTEN.search(text) if len(text) > 10 else None) or _PACKED.search(text):
         zone = _zone_beside(text[: found.start()], text[found.end() :], whole) or default
-        if isinstance(zone, str):
-            return zone
-        parts = found.groupdict()
-        a, b, c = parts["a"], parts["b"], parts["c"]
-        if len(a) == 4 and a.isdigit():
-            return (_seconds(a, b, c, parts, zone),) * 2
-        if parts["mark"] == "." and a.isdigit():  # nobody writes the month first with dots
-            return (_seconds(c, b, a, parts, zone),) * 2
-        day_first, month_first = _seconds(c, b, a, parts, zone), _seconds(c, a, b, parts, zone)
-        return (day_first, month_first) if (a + b).isdigit() else (day_first or month_first,) * 2
-    if epochs := _EPOCH.findall(text):
-        seconds = float("{}.{}{}".format(*epochs[-1]))
-        return (seconds if seconds < LATEST_S else None,) * 2
-    return None, None
+        return zone if isinstance(zone, str) else (*_both_orders(found.groupdict(), zone or timezone.utc), zone is None)
+    if (epochs := _EPOCH.findall(text)) and (seconds := float("{}.{}{}".format(*epochs[-1]))) < LATEST_S:
+        return seconds, seconds, False
+    return None, None, False
+
+
+def _both_orders(parts: dict[str, str], zone: tzinfo) -> tuple[float | None, float | None]:
+    a, b, c = parts["a"], parts["b"], parts["c"]
+    if len(a) == 4 and a.isdigit():
+        return (_seconds(a, b, c, parts, zone),) * 2
+    if parts["mark"] == "." and a.isdigit():  # nobody writes the month first with dots
+        return (_seconds(c, b, a, parts, zone),) * 2
+    day_first, month_first = _seconds(c, b, a, parts, zone), _seconds(c, a, b, parts, zone)
+    return (day_first, month_first) if (a + b).isdigit() else (day_first or month_first,) * 2
 
 
 @lru_cache(maxsize=256)

@@ -15,7 +15,7 @@ from hullwatch import Detector, InputError, Options
 from hullwatch.ais import AisLog, feed, log_file, store
 from hullwatch.bundle import Bundle, Tiling
 from hullwatch.station import service
-from made_ais import HEADER, NOON, Sea, encoded, iso, timed, until, verdicts
+from made_ais import HEADER, NOON, Sea, checked, encoded, iso, timed, until, verdicts
 from replay import Replay, save
 from station_rig import PLACE, Rig, sea
 
@@ -210,3 +210,17 @@ def test_a_station_keeps_watch_and_can_be_stopped_while_a_large_log_is_read(rig,
     rig.until(lambda: rig.health()["backlog"] == 2)
     rig.stop()
     assert rig.health()["status"] == "stopped" and not rig.files("*.geojson")
+
+
+def test_a_feed_tells_where_its_own_ship_is_while_that_is_fresh(server, monkeypatch):
+    own = "!" + checked(AT_THE_RIG[1:-3].replace("VDM", "VDO"))
+    with AisLog(address(server)) as log, accept(server) as link:
+        link.sendall(f"!{checked(AT_THE_RIG[1:-3].replace('VDO', 'VDM'))}\r\n".encode())
+        until(lambda: log.match(now()).scene.ais["last"])
+        assert log.own_ship is None
+        link.sendall(f"{own}\r\n".encode())
+        assert until(lambda: log.own_ship) == pytest.approx((LON, LAT), abs=1e-5)
+        link.sendall(f"${checked('GPRMC,120000,A,3330.0,S,07115.0,W,0,0,060524,,')}\r\n".encode())
+        until(lambda: log.own_ship == (-71.25, -33.5))
+        monkeypatch.setattr(feed, "OWN_FIX_S", 0)
+        assert log.own_ship is None

@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import json
+import logging
 import math
 import struct
 
@@ -10,6 +11,7 @@ import pytest
 
 from hullwatch.ais.parser import LogParser
 from hullwatch.ais.reports import ERROR_S, TIME
+from hullwatch.ais.status import ASSUMED_UTC
 from made_ais import NOON, Sea, checked, encoded, iso, match, verdicts
 
 SEA = Sea()
@@ -143,3 +145,53 @@ def test_sentences_are_not_dated_by_a_clock_that_has_stopped(how):
 def test_a_slow_clock_makes_times_less_sure():
     reports = LogParser().read([rmc(0), *sentences(0)[-1:] * 20, rmc(60), *sentences(0)[-1:] * 20]).reports
     assert reports[[20, 30], TIME].tolist() == [NOON + 60] * 2 and reports[[20, 30], ERROR_S].tolist() == [0, 30]
+
+
+def telling_the_time(mmsi, t, lon=4.0, type=1, sync=0):
+    """A report whose radio state holds the hour and minute of UTC, `t` seconds after noon."""
+    hour, minute = divmod((720 + t // 60) % 1440, 60)
+    return encoded(type=type, mmsi=mmsi, lon=lon, lat=40, radio=sync << 17 | 1 << 14 | hour << 9 | minute << 2)[0]
+
+
+def stamped(ahead_s, lines):
+    return [f"{iso(t + ahead_s).replace('T', ' ')}: {line}" for t, line in lines]
+
+
+@pytest.mark.parametrize(("hours", "lon"), [(0, 4), (0, -170), (2, 4), (5.75, 85), (-8, -122), (13, 175), (-10, -158)])
+def test_the_zone_of_a_loggers_times_is_found_from_the_utc_that_vessels_transmit(tmp_path, hours, lon):
+    lines = [(-60, sentence) for sentence in sentences(-60)]
+    lines += [(-50, telling_the_time(A + 1, 7000, lon)), (-1, telling_the_time(A + 2, -1, lon))]
+    lines += [(0, telling_the_time(2190047, -1, lon, type=4)), *((60, sentence) for sentence in sentences(60))]
+    found = match(tmp_path / "log", "\n".join(stamped(round(3600 * hours), lines)) + "\n", SCENE)
+    assert found[0].mmsi == A and found[0].ais_age_s == 60 and ASSUMED_UTC not in found.scene.assumed
+
+
+def test_a_logger_that_leaves_summer_time_is_followed():
+    parser = LogParser()
+    for ahead_s, start in ((7200, 0), (3600, 600)):
+        times = range(start, start + 200, 10)
+        reports = parser.read(stamped(ahead_s, [(t, telling_the_time(A + t % 200, t)) for t in times])).reports
+        assert list(reports[5:, 0] - NOON) == list(times[5:])
+
+
+def test_one_vessel_or_those_without_utc_of_their_own_do_not_set_the_zone():
+    lines = [(0, telling_the_time(A, 0))] * 5 + [(0, telling_the_time(A + n, 0, sync=1)) for n in (1, 2, 3)]
+    parser = LogParser()
+    assert set(parser.read(stamped(3600, lines)).reports[:, 0]) == {NOON + 3600} and parser.assumes_utc
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_only_a_time_whose_zone_is_unknown_is_an_assumption(form):
+    parser = LogParser()
+    parser.read([*FORMS[form][0].splitlines(), *FORMS[form][1](0)])
+    assert parser.assumes_utc == (form in ("gpspipe -r -t", "gpspipe -w -uu"))
+
+
+@pytest.mark.parametrize(
+    ("head", "assumed"),
+    [("time", True), ("time (UTC)", False), ("BaseDateTime", False), ("# times in UTC\ntime", False)],
+)
+def test_a_table_with_no_zone_says_so_in_the_result_and_the_log(tmp_path, caplog, monkeypatch, head, assumed):
+    monkeypatch.setattr(logging.getLogger("hullwatch"), "propagate", True)
+    found = match(tmp_path / "log", f"{head},mmsi,lon,lat\n{iso(0)},{A},{'{},{}'.format(*SEA.place(0, 0))}\n", SCENE)
+    assert found[0].mmsi == A and (ASSUMED_UTC in found.scene.assumed) == (ASSUMED_UTC in caplog.text) == assumed

@@ -1,8 +1,12 @@
-"""The time of day that a boat's GPS writes into a log, which dates the AIS sentences between its own."""
+"""The UTC that a log holds: that of a boat's GPS, which dates the AIS sentences between its own, and that which
+vessels transmit. Either shows the zone of a logger's timestamps.
+"""
 
 from __future__ import annotations
 
+import math
 import re
+from collections import Counter
 
 BRISK_S = 10.0  # ticks this close together show how many sentences a tick usually has
 LONGEST_TICK_S = 600.0
@@ -10,9 +14,13 @@ UNTIL_LEARNT = 1000  # the sentences that one tick may date while that is not kn
 FEW = 10  # sentences in a row, which may all have come at once
 RIVAL_TICKS = 10  # another source takes over after this many ticks without one from the first
 ZONE_STEP_S, LARGEST_ZONE_S, ZONE_WITHIN_S = 900, 14 * 3600, 20
+DAY_S = 86_400
+MINUTE_WITHIN_S = 90  # of the middle of a transmitted minute
+VOTERS, FEWEST_VOTES = 9, 2
 
 _CLOCK = r"(\d\d)(\d\d)(\d\d(?:\.\d+)?)"
 _RMC = re.compile(rf"..RMC,{_CLOCK},A,(?:[^,]*,){{6}}(\d\d)(\d\d)(\d\d)\b")
+_RMC_POSITION = re.compile(r"..RMC,[^,]*,A,(\d\d)(\d\d(?:\.\d*)?),([NS]),(\d{3})(\d\d(?:\.\d*)?),([EW]),")
 _ZDA = re.compile(rf"..ZDA,{_CLOCK},(\d\d?),(\d\d?),(?:20)?(\d\d)\b")
 
 
@@ -22,11 +30,41 @@ def gps_time(sentence: str) -> str | None:
     return found and "20{5}-{4}-{3} {0}:{1}:{2}Z".format(*found.groups())
 
 
+def gps_position(sentence: str) -> tuple[float, float] | None:
+    """The longitude and latitude in an RMC sentence that has a fix."""
+    if not (found := _RMC_POSITION.match(sentence)):
+        return None
+    lat, lon = (int(found[at]) + float(found[at + 1]) / 60 for at in (1, 4))
+    return (-lon if found[6] == "W" else lon, -lat if found[3] == "S" else lat) if lat <= 90 and lon <= 180 else None
+
+
+class TransmittedZone:
+    """How far a logger's timestamps are ahead of UTC, by a vote of the stations last heard, since a few are wrong."""
+
+    def __init__(self) -> None:
+        self.zone_s: float | None = None
+        self._votes: dict[int, float | None] = {}
+
+    def vote(self, stamp_s: float, mmsi: int, lon: float, minute_of_day: int) -> None:
+        # With no date, +13 hours looks like -11. The side of the date line tells them apart.
+        ahead_s = math.remainder(stamp_s - 60 * minute_of_day - 30, DAY_S)
+        if abs(ahead_s) > DAY_S - LARGEST_ZONE_S - MINUTE_WITHIN_S and ahead_s * lon < 0:
+            ahead_s -= math.copysign(DAY_S, ahead_s)
+        zone_s = round(ahead_s / ZONE_STEP_S) * ZONE_STEP_S
+        self._votes.pop(mmsi, None)
+        self._votes[mmsi] = zone_s if abs(ahead_s - zone_s) <= MINUTE_WITHIN_S else None
+        if len(self._votes) > VOTERS:
+            del self._votes[next(iter(self._votes))]
+        ((winner, votes),) = Counter(self._votes.values()).most_common(1)
+        if winner is not None and votes >= FEWEST_VOTES and 2 * votes > len(self._votes):
+            self.zone_s = winner
+
+
 class GpsClock:
     """A boat may have several sources of time, and they may disagree. One is followed for as long as it ticks."""
 
     def __init__(self) -> None:
-        self.zone_s = 0.0  # how far the log's own timestamps are ahead of UTC
+        self.zone_s: float | None = None  # how far the log's own timestamps are ahead of UTC
         self._source: str | None = None
         self._time_s: float | None = None
         self._interval_s = 0.0

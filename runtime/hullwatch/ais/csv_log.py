@@ -45,6 +45,7 @@ class Header:
     width: int
     places: dict[str, int]
     danish: bool
+    published: bool  # by the US or the Danish authority, whose times are UTC
     zone: Zone | None  # what the headings say of the times
 
     @property
@@ -68,7 +69,8 @@ def read_header(line: str) -> Header | None:
         if len(places.keys() & set(REQUIRED)) >= 2:
             danish = "kind" in places or cells[0].lower().startswith("# timestamp")
             zones = (_zone(cells[places[column]]) for column in ("time", "date") if column in places)
-            return Header(separator, len(cells), places, danish, next(filter(None, zones), None))
+            published = danish or "basedatetime" in names
+            return Header(separator, len(cells), places, danish, published, next(filter(None, zones), None))
     return None
 
 
@@ -97,7 +99,7 @@ class CsvReader(Reader):
         self._pick = itemgetter(*(header.places.get(column, -1) for column in COLUMNS))
         # A row may leave out its empty last cells, but one that ends at a required cell may be truncated.
         self._fewest = min(max(header.places[column] for column in REQUIRED) + 2, header.width)
-        self.time_parser.zone = header.zone or timezone.utc
+        self.time_parser.zone = header.zone or (timezone.utc if header.published else None)
         if header.danish:
             self.time_parser.day_first = True
 
@@ -119,6 +121,7 @@ class CsvReader(Reader):
             time = self.time_parser.read(when, whole=True)
             if time is None and date:
                 time = self.time_parser.read(f"{date.strip()} {when.strip()}", whole=True)
+            self.assumes_utc |= time is not None and self.time_parser.took_utc
             if kind and kind != "Class A" and _NOT_A_VESSEL.search(kind):
                 self._add("not_a_vessel", time)
                 continue

@@ -39,6 +39,7 @@ class Excerpt:
     tracks: Tracks | None = None  # None without a query
     static_data: Mapping[int, tuple[StaticData, bool]] | None = None  # as `Store.static_data` gives it
     times_s: np.ndarray | None = None  # of the reports within the window, wherever they came from
+    assumes_utc: bool = False
 
     def is_behind(self, time_s: float) -> bool:
         """Whether a live log may yet bring reports for a time."""

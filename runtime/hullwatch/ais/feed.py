@@ -22,6 +22,7 @@ RETRY_S, LONGEST_RETRY_S = 0.5, 10.0
 BATCH_S, BATCH_LINES = 0.5, 5000
 SILENT_S, LONGEST_SILENT_S = 30.0, 600.0  # between these, a feed is silent after three times its longest recent pause
 PAUSES = 200
+OWN_FIX_S = 5.0  # a GPS or a transponder gives its position every second or two
 GPSD_GREETING, GPSD_WATCH = b'{"class":"VERSION"', b'?WATCH={"enable":true,"nmea":true};\n'
 _WHOLE = re.compile(rb"(,[0-5]\*[0-9A-Fa-f]{2}.*|\}|^\$.*\*[0-9A-Fa-f]{2})$")
 
@@ -49,6 +50,15 @@ class Feed:
         if self._failure is None and time.monotonic() - self._heard > self._silent_s:
             return f"has been silent since {utc_text(self._heard_s, 'seconds')}"
         return self._failure
+
+    @property
+    def assumes_utc(self) -> bool:
+        return self._reader.assumes_utc
+
+    @property
+    def own_ship(self) -> tuple[float, float] | None:
+        arrival_s, lon, lat = self._reader.own_fix
+        return (lon, lat) if abs(time.time() - arrival_s) <= OWN_FIX_S else None
 
     def run(self, stop: threading.Event) -> None:
         retry_s = RETRY_S

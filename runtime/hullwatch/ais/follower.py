@@ -100,6 +100,10 @@ class Follower(ABC):
         return self._files[-1].parser.skipped if self._files else Counter()
 
     @property
+    def assumes_utc(self) -> bool:
+        return any(file.parser.assumes_utc for file in self._files)
+
+    @property
     def gaps(self) -> list[tuple[float, float]]:
         """The times of the files that could be read only in part. Any vessel may be in the lines that could not."""
         spans = [(file.first_s, file.last_s) for file in self._faulty if file.first_s < math.inf]

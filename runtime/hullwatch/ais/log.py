@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from hullwatch.ais.excerpt import Excerpt, Query, Window, query_for
 from hullwatch.ais.feed import Feed
 from hullwatch.ais.follower import Follower, follow
 from hullwatch.ais.reports import Batch
-from hullwatch.ais.status import compare
+from hullwatch.ais.status import ASSUMED_UTC, compare
 from hullwatch.ais.store import Store
 from hullwatch.errors import OptionFileError
 from hullwatch.options import ais_source
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 POLL_S = 0.5
 STALE_S = 900.0
 CLOSE_S = 1.0
+ZONE_LINE = "`# times in Europe/Oslo`"
 
 
 class AisLog(AbstractContextManager["AisLog"]):
@@ -46,6 +48,7 @@ class AisLog(AbstractContextManager["AisLog"]):
         self._window = Window(self._store)
         self._store_problem: str | None = None
         self._warned: str | None = None
+        self._warned_of_zone = False
         self._opened_s, self._looked = time.time(), False
         self._source = (
             follow(self.path, self._store, self._stop) if isinstance(self.path, Path) else Feed(self.path, self._add)
@@ -87,6 +90,11 @@ class AisLog(AbstractContextManager["AisLog"]):
             return f"{self._title} has brought no position of the present since {utc_text(self._opened_s, 'seconds')}"
         return None
 
+    @property
+    def own_ship(self) -> tuple[float, float] | None:
+        """The longitude and latitude that a live feed has just given for its own vessel, in a VDO or RMC sentence."""
+        return self._source.own_ship if isinstance(self._source, Feed) else None
+
     def match(self, detection: Detection, area: Area | None = None) -> Detection:
         """The detection with its ships' AIS fields, the vessels that were not seen, and `scene.ais`.
 
@@ -106,7 +114,11 @@ class AisLog(AbstractContextManager["AisLog"]):
         with self._storing():
             around = self._window.around(query) if query else ()
             gaps = (*self._store.all_gaps, *(self._source.gaps if isinstance(self._source, Follower) else ()))
-            return Excerpt(name, self.problem, self._store.span_s, gaps, self._source.skipped, *around)
+            excerpt = Excerpt(name, self.problem, self._store.span_s, gaps, self._source.skipped, *around)
+            if self._source.assumes_utc and not self._warned_of_zone:
+                self._warned_of_zone = True
+                log.warning("%s; if they are local, name the zone in a first line, as in %s", ASSUMED_UTC, ZONE_LINE)
+            return replace(excerpt, assumes_utc=self._source.assumes_utc)
         return Excerpt(name, self.problem, self._store.span_s, (), {})
 
     def _follow(self) -> None:

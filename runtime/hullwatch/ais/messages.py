@@ -6,6 +6,7 @@ the GPS sentences around it.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from functools import reduce
@@ -13,10 +14,10 @@ from operator import xor
 
 import orjson
 
-from hullwatch.ais.clock import GpsClock, gps_time
+from hullwatch.ais.clock import GpsClock, TransmittedZone, gps_position, gps_time
 from hullwatch.ais.json_messages import MALFORMED, decode_delta, decode_gpsd
-from hullwatch.ais.payloads import decode_payload, decode_pgn
-from hullwatch.ais.reports import Batch, Message, Reader
+from hullwatch.ais.payloads import decode_payload, decode_pgn, transmitted_time
+from hullwatch.ais.reports import TIME, Batch, Message, Reader
 
 _SENTENCE = re.compile(r"[!$]([A-Z]{2}VD[MO],([1-9]),([1-9]),(\w?,\w?),([0-W`-w]*),[0-5])\*([0-9A-Fa-f]{2})", re.ASCII)
 _TAG_BLOCK = re.compile(r"\\([ -)+-\[\]-~]+)(?:\*([0-9A-Fa-f]{2}))?\\")
@@ -31,6 +32,7 @@ _PLAIN_PGN = re.compile(r",\d,(\d{5,6}),\d{1,3},\d{1,3},\d{1,3},((?:[0-9a-fA-F]{
 # OpenCPN writes each with Actisense's header before it.
 _FRAMED_PGN = re.compile(r"(?:,NMEA2000,.*,|\$PCDIN,\d+,)((?:[0-9a-fA-F]{2} ?){14,})\s*$")
 _FRAME_HEADER, _FRAME_PGN = 13, slice(3, 6)
+_OF_AIS_CATCHER = "( MSG: "  # its times have no zone, and are UTC
 MAX_PENDING = 256
 PARTS_WITHIN_S = 10
 
@@ -49,7 +51,10 @@ class MessageReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._arrival_s: float | None = None
-        self._clock = GpsClock()
+        self._clock, self._transmitted = GpsClock(), TransmittedZone()
+        self._stamp_s: float | None = None  # the logger's timestamp on this line, as it is written
+        self._unzoned: list[int] = []  # the places in `_rows` of those that were stamped before the zone was known
+        self.own_fix = (-math.inf, 0.0, 0.0)  # of a live feed: when it arrived, and the longitude and latitude
         self._announced: float | None = None  # a time on a line of its own, which applies to the next sentence only
         self._groups: dict[str, float] = {}
         self._waiting: dict[tuple[str | None, str, str], tuple[float | None, list[str]]] = {}
@@ -63,7 +68,7 @@ class MessageReader(Reader):
 
     def _parse(self, lines: Iterable[str]) -> None:
         for line in lines:
-            announced, self._announced = self._announced, None
+            announced, self._announced, self._stamp_s = self._announced, None, None
             if "{" in line and _JSON.search(line):
                 self._json(line)
             elif found := _SENTENCE.search(line):
@@ -71,13 +76,35 @@ class MessageReader(Reader):
             else:
                 self._announced = self._other(line.strip(), announced)
 
+    def read(self, lines: Iterable[str]) -> Batch:
+        batch = super().read(lines)
+        self._unzoned.clear()
+        return batch
+
+    @property
+    def _zone_s(self) -> float | None:
+        return self._transmitted.zone_s if self._clock.zone_s is None else self._clock.zone_s
+
+    def _apply_zone(self) -> None:
+        """Put right the reports of this batch that came before the zone showed."""
+        if (zone_s := self._zone_s) is not None:
+            for place in self._unzoned:
+                self._rows[place] -= zone_s
+            self._unzoned.clear()
+            self.assumes_utc = False
+
     def _sentence(self, found: re.Match[str], announced: float | None) -> None:
         body, parts, part, sequence, payload, checksum = found.groups()
         valid, time, group = self._metadata(found.string[: found.start()], found.string[found.end() :])
         if not (valid and _checksum_ok(body, checksum)):
             self.skipped["bad_checksum"] += 1
         elif parts == "1":
-            self._dated(decode_payload(payload), time or announced)
+            self._dated(message := decode_payload(payload), time or announced)
+            if self._stamp_s and (transmitted := transmitted_time(payload)):
+                self._transmitted.vote(self._stamp_s, *transmitted)
+                self._apply_zone()
+            if body[4] == "O" and isinstance(message, Message) and message.fix:
+                self._own(message.fix[:2])
         elif whole := self._assemble((group, sequence, parts), int(part), time or announced, payload):
             self._dated(decode_payload(whole[1]), whole[0])
 
@@ -127,6 +154,7 @@ class MessageReader(Reader):
                 self._metadata(text[: found.start()], "")  # it may open a group
             if (gps := _GPS.match(text, found.start())) and _checksum_ok(gps[1], gps[3]):
                 self._tick(gps[2], gps_time(gps[1]), text[: found.start()])
+                self._own(gps_position(gps[1]) if self._arrival_s else None)
             self.skipped["other_message"] += 1
         else:
             self.skipped["unreadable"] += 1
@@ -159,16 +187,29 @@ class MessageReader(Reader):
     def _stamp(self, text: str) -> float | None:
         """The logger's own timestamp in some text beside a message."""
         time = self.time_parser.read(text) if len(text) >= 10 else None
-        return time and time - self._clock.zone_s
+        if not time:
+            return None
+        self._stamp_s = time
+        if self.time_parser.took_utc and self._zone_s is None and _OF_AIS_CATCHER not in text:
+            self.assumes_utc = True
+        return time - (self._zone_s or 0)
 
     def _dated(self, message: Message | str, time: float | None) -> None:
+        place = len(self._rows)
         if time or self._arrival_s:
             self._add(message, time or self._arrival_s)
         else:
             self._add(message, *self._clock.date())
+        if self._stamp_s and self._zone_s is None and len(self._rows) > place:
+            self._unzoned.append(place + TIME)
 
     def _tick(self, source: str, gps: str | None, before: str) -> None:
         self._clock.tick(source, self.time_parser.read(gps) if gps else None, self.time_parser.read(before))
+        self._apply_zone()
+
+    def _own(self, lonlat: tuple[float, float] | None) -> None:
+        if self._arrival_s and lonlat and any(lonlat) and abs(lonlat[0]) <= 180 and abs(lonlat[1]) <= 90:
+            self.own_fix = (self._arrival_s, *lonlat)
 
     def _assemble(
         self, key: tuple[str | None, str, str], part: int, time: float | None, payload: str

@@ -38,6 +38,10 @@ class LogParser:
     def skipped(self) -> Counter[str]:
         return +self._reader.skipped if self._reader else Counter()
 
+    @property
+    def assumes_utc(self) -> bool:
+        return self._reader is not None and self._reader.assumes_utc
+
     def read(self, lines: list[str]) -> Batch:
         if self._reader is None:
             lines = self._recognise(lines)
@@ -74,7 +78,7 @@ class LogParser:
         for position, line in enumerate(lines):
             if holds_message(line):
                 self._reader = MessageReader()
-                self._reader.time_parser.zone = self._zone or self._reader.time_parser.zone
+                self._reader.time_parser.zone = self._zone
                 return [line for line in lines if not line.startswith(("timestamp,type,", "received_at,"))]
             if self._unrecognised > MAX_PREAMBLE_LINES:
                 continue

@@ -35,7 +35,7 @@ def decode_payload(payload: str) -> Message | str:
     """Positions, which are most of a log, are cut from the bits here: pyais takes several times as long."""
     if not payload:
         return "unreadable"
-    bits = int.from_bytes(binascii.a2b_base64(payload[:24].ljust(24, "0").encode().translate(_TO_BASE64)), "big")
+    bits = _bits(payload[:24].ljust(24, "0"))
     kind, mmsi = bits >> _HEAD_BITS - 6, bits >> _HEAD_BITS - 38 & (1 << 30) - 1
     if kind not in POSITION_TYPES and kind not in STATIC_TYPES:
         return "not_a_vessel" if kind in NOT_VESSELS else "other_message"
@@ -54,6 +54,23 @@ def decode_payload(payload: str) -> Message | str:
     bits >>= _HEAD_BITS - (137 if kind < 4 else 133)  # both classes have the same fields up to the end of the heading
     lon, lat = _signed(bits >> 48, 28) / 600_000, _signed(bits >> 21, 27) / 600_000
     return Message(mmsi, (lon, lat, (bits >> 77 & 1023) / 10, (bits >> 9 & 4095) / 10, bits & 511), static)
+
+
+def transmitted_time(payload: str) -> tuple[int, float, int] | None:
+    """The sender's MMSI and longitude, and the minute of the UTC day, where a report of type 1, 2 or 4 carries that.
+
+    It is in the SOTDMA state when the slot time-out is 1 (ITU-R M.1371). Only a station with UTC of its own is heeded.
+    """
+    if len(payload) != 28 or payload[0] not in "124" or payload[25] not in "456":  # a quick test of what follows
+        return None
+    bits = _bits(payload)
+    hour, minute, lon = bits >> 9 & 31, bits >> 2 & 127, _signed(bits >> (61 if payload[0] == "4" else 79), 28)
+    known = bits >> 14 & 31 == 1 and hour < 24 and minute < 60 and abs(lon) <= 180 * 600_000
+    return (bits >> 130 & (1 << 30) - 1, lon / 600_000, 60 * hour + minute) if known else None
+
+
+def _bits(payload: str) -> int:
+    return int.from_bytes(binascii.a2b_base64(payload.encode().translate(_TO_BASE64)), "big")
 
 
 def _signed(bits: int, width: int) -> int:

@@ -102,6 +102,7 @@ class Reader(ABC):
         self.time_parser = TimeParser()
         self.skipped: Counter[str] = Counter()
         self.timed = 0
+        self.assumes_utc = False  # some times have no zone, and neither their format nor the log itself gives one
         self._latest_s = 0.0
         self._rows: list[float] = []
         self._described: dict[tuple[int, float, StaticData], float] = {}

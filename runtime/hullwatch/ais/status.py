@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 ROUND_TRIP_M = 1000.0
 DISAGREEING_VESSELS, DISAGREEING_FOUND = 4, 0.25  # of this many that should show, no more than this fraction does
+ASSUMED_UTC = "the AIS times name no zone and the log does not show one, so they are taken as UTC"
 NO_DATA: dict[str, Any] = dict.fromkeys(
     ("mmsi", "vessel_name", "vessel_type", "ais_distance_m", "ais_age_s", "ais_speed_kn", "ais_course_deg")
 ) | {"ais_status": "no_data"}
@@ -54,7 +55,9 @@ def compare(detection: Detection, query: Query | None, excerpt: Excerpt, area: A
         **facts,
     }
     ships = tuple(replace(ship, **own) for ship, own in zip(detection, fields, strict=True))
-    return replace(detection, ships=ships, scene=replace(detection.scene, ais=record), unseen=unseen)
+    assumed = [note for note in detection.scene.assumed if note != ASSUMED_UTC] + [ASSUMED_UTC] * excerpt.assumes_utc
+    scene = replace(detection.scene, ais=record, assumed=tuple(assumed))
+    return replace(detection, ships=ships, scene=scene, unseen=unseen)
 
 
 def _as_seen_by(camera: CameraGeoref, vessels: Vessels, plane: Plane) -> Vessels:
