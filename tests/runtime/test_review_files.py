@@ -11,7 +11,9 @@ from hullwatch import Detector, InputError
 from hullwatch.evaluation.evaluate import evaluate
 from hullwatch.labels import Shape, load_dataset, summarise
 from hullwatch.scenes.georef import Georef
-from made_detections import box, write
+from hullwatch.ships.hulls import Hull
+from hullwatch.ships.ignore import FixedThings
+from made_detections import box, made_detection, write
 from made_reviews import MARKS, ROCK, SHIP, SIZE, reviewed_scene, write_review
 from replay import Replay, draw, hull, replaying, save
 
@@ -106,9 +108,8 @@ PLATFORM = box(100, 60, 200, 140)
 
 
 def next_day(tmp_path, rejected, hulls, grid=GRID, cores=True):
-    review = write_review(
-        tmp_path / "r.geojson", [("rejected", rejected)], georef=Georef(*SIZE, crs=CRS, transform=GRID)
-    )
+    marks = [("rejected", ring) for ring in (rejected if isinstance(rejected, list) else [rejected])]
+    review = write_review(tmp_path / "r.geojson", marks, georef=Georef(*SIZE, crs=CRS, transform=GRID))
     return ignoring(review).detect(save(tmp_path / "b.tif", draw(*SIZE, hulls, cores), CRS, grid))
 
 
@@ -133,6 +134,34 @@ def test_a_fixed_thing_is_known_at_another_resolution_and_a_little_out_of_place(
 def test_no_vessel_at_a_fixed_thing_is_hidden(tmp_path, rejected, hulls, kept):
     found = next_day(tmp_path, rejected, hulls)
     assert (len(found), found.scene.ignored) == (kept, len(hulls) - kept)
+
+
+ROCKS = [hull(50, 50, 20, 12), hull(150, 100, 24, 10, 40), hull(240, 60, 16, 10, 100), hull(80, 150, 30, 10)]
+
+
+@pytest.mark.parametrize("error_m", [(0, 6), (-9, 4), (3, -12)])
+def test_the_things_show_how_far_out_of_place_a_scene_is(tmp_path, error_m):
+    """The error puts a vessel of the last rock's very shape on that rock's place, and it is not taken for it."""
+    vessel, grid = ROCKS[-1] - np.multiply(error_m, 2), GRID * Affine.translation(*np.multiply(error_m, 2))
+    for rocks in (ROCKS, ROCKS[:-1]):
+        found = next_day(tmp_path, ROCKS, [*rocks, vessel], grid)
+        assert found.scene.ignored == len(rocks)
+        assert (found[0].x_px, found[0].y_px) == pytest.approx(vessel.mean(axis=0), abs=3)
+
+
+def test_too_few_things_or_a_row_that_fits_in_two_ways_give_no_shift(tmp_path):
+    assert len(next_day(tmp_path, ROCKS[:2], [rock + (0, 16) for rock in ROCKS[:2]])) == 2
+    piers = [hull(150, 20 + 26 * row, 30, 8) for row in range(6)]
+    row = [*piers, *(pier + (0, 13) for pier in piers)]  # with a boat beside each
+    assert len(next_day(tmp_path, piers, row, GRID * Affine.translation(0, -11))) == 12
+
+
+def test_a_spike_too_thin_for_a_vessel_does_not_keep_a_thing_reported(tmp_path):
+    georef = Georef(*SIZE, crs=CRS, transform=GRID * Affine.scale(0.2))
+    spiked = np.concatenate([PLATFORM[:3], box(150, 140, 156, 160)[[1, 2, 3, 0]], PLATFORM[3:]])  # 0.6 m by 2 m
+    review = write_review(tmp_path / "r.geojson", [("rejected", PLATFORM)], georef=georef)
+    scene = made_detection(size=SIZE).scene
+    assert not FixedThings(review).without([Hull(spiked, 1, ())], scene, georef)
 
 
 def test_a_boat_that_is_outlined_together_with_a_platform_keeps_it_reported(tmp_path):
