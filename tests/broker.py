@@ -5,9 +5,10 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 
 import pytest
+
+from made_ais import until
 
 USER, PASSWORD = "bridge", "s3cr@t/w?rd#"
 
@@ -16,14 +17,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.01)
-    return value
 
 
 class Broker:

@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pynmea2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from pyais import encode_dict
 
 from engine_bundle import make_bundle
 from hullwatch import Options
@@ -144,6 +145,9 @@ def test_a_station_sends_located_tracks_and_outlives_its_camera_and_its_worker(c
     out, port = tmp_path / "out", free_port(socket.SOCK_DGRAM)
     options = ["--model", make_bundle(tmp_path / "model").root, "--backend", "onnxruntime", "--refresh", 0.05]
     options += ["--telemetry", f"udp://{HOST}:{port}", "--send", "stdout?every=0.1", "--low-disk-mb", 0]
+    (own_report,) = encode_dict({"type": 1, "mmsi": 244000001, "lon": 4, "lat": 50}, sentence_type="VDO")
+    ais_port = free_port(socket.SOCK_DGRAM)
+    options += ["--ais", f"udp://{HOST}:{ais_port}"]
     command = [sys.executable, "-m", "hullwatch", "-v", "watch", camera.url, "-o", out, *options]
 
     def health():
@@ -157,6 +161,7 @@ def test_a_station_sends_located_tracks_and_outlives_its_camera_and_its_worker(c
 
     def fly():
         link.sendto(mavlink_of(POSE, time.monotonic() % 1e6), (HOST, port))
+        link.sendto(own_report.encode(), (HOST, ais_port))
         time.sleep(0.1)
 
     with ExitStack() as stack:
@@ -173,6 +178,7 @@ def test_a_station_sends_located_tracks_and_outlives_its_camera_and_its_worker(c
         with camera():
             restored_s = time.time()
             until(lambda: target_after(restored_s) and health()["ok"])
+            assert target_after(restored_s)["own_ship"] == [4, 50]
             station.terminate()
             assert station.wait(60) == 0
 
@@ -183,7 +189,7 @@ def test_a_station_sends_located_tracks_and_outlives_its_camera_and_its_worker(c
     assert len({one["properties"]["id"] for one in features}) == len(features)
     assert list(out.glob(f"*/vessel-{target['track_id']}.jpg")) and "Seen earlier" in (out / "index.html").read_text()
     metrics = {one.name: one.samples for one in text_string_to_metric_families((out / "health.prom").read_text())}
-    assert metrics["hullwatch_connections"][0].value >= 2 and len(metrics["hullwatch_feed_up"]) == 2
+    assert metrics["hullwatch_connections"][0].value >= 2 and len(metrics["hullwatch_feed_up"]) == 3
     events = [json.loads(line)["event"] for line in (tmp_path / "log").read_text().splitlines()]
     assert {"stream_problem", "stream_restored"} <= set(events) and events.count("model_ready") == 2
     for path in (tmp_path / "sent", tmp_path / "log", *filter(os.path.isfile, out.rglob("*"))):

@@ -14,9 +14,10 @@ import pytest
 import takproto
 import trustme
 
-from broker import PASSWORD, USER, Broker, free_port, until
+from broker import PASSWORD, USER, Broker, free_port
 from engine_bundle import make_bundle
 from hullwatch.outputs.send import link, mqtt, open_senders, senders, sockets, targets
+from made_ais import until
 from made_detections import box, made_detection, tracked
 from station_rig import Rig
 

@@ -126,7 +126,8 @@ class LiveStation:
         due = slot != self._recorded or gap is not None or board.wants_chips(detection)
         if self._ais:
             detection = self._ais.add_to(detection, job.frame.arrived_s, fresh=due)
-        self._senders.send(detection.ships, tracked.ended, camera=camera, own_ship=self._viewer.fixed and camera)
+        own_ship = camera if self._viewer.fixed else self._ais.log.own_ship if self._ais else None
+        self._senders.send(detection.ships, tracked.ended, camera=camera, own_ship=own_ship)
         now = time.monotonic()
         self._recent.append((now, now - job.frame.arrived_s))
         if detection.georef is not None:
