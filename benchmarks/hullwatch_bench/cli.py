@@ -15,6 +15,7 @@ from hullwatch_bench.commands import (
     review,
     robustness,
     scene,
+    speed,
     station,
     wide,
 )
@@ -26,6 +27,7 @@ for command in (
     chart,
     engines,
     scene,
+    speed,
     growth,
     wide,
     station,

@@ -11,7 +11,7 @@ import numpy as np
 import rasterio
 
 from hullwatch.errors import InputError
-from hullwatch.files import atomic_path
+from hullwatch.files import atomic_path, make_folder
 from hullwatch.geometry import Window
 from hullwatch.labels import load_dataset
 from hullwatch.scenes import find_scenes, image_size, open_scene
@@ -20,6 +20,7 @@ from hullwatch.scenes.demo import CRS, ORIGIN_M, draw_harbour
 GSD_M = 0.5
 BLOCK_PX = 512
 DRAWN_HARBOURS = 4
+SENTINEL2_GSD_M, SENTINEL2_BANDS = 10, ("B02.tif", "B03.tif", "B04.tif")
 SEA_PX, SQUARES_A_SHIP = 384, 50
 
 
@@ -84,3 +85,29 @@ def write_mosaic(path: Path, cells: Iterator[np.ndarray], mpx: float, aspect: fl
             raster.write(
                 next(cells).transpose(2, 0, 1), window=rasterio.windows.Window(col * side, row * side, side, side)
             )
+
+
+def write_sentinel2(folder: Path, bands: Path, side_px: int) -> None:
+    """A Sentinel-2 scene as cloud archives hold it, laid from the band files of a smaller one by mirroring them."""
+    make_folder(folder)
+    profile = {
+        "crs": CRS,
+        "transform": rasterio.Affine(SENTINEL2_GSD_M, 0, ORIGIN_M[0], 0, -SENTINEL2_GSD_M, ORIGIN_M[1]),
+        "compress": "deflate",
+        "predictor": 2,
+        "zlevel": 1,
+        "tiled": True,
+        "blockxsize": 1024,
+        "blockysize": 1024,
+    }
+    for name in SENTINEL2_BANDS:
+        if not (bands / name).is_file():
+            raise InputError(f"{bands} has no {name}; a Sentinel-2 scene is laid from {', '.join(SENTINEL2_BANDS)}")
+        with rasterio.open(bands / name) as small:
+            values = small.read(1)[:side_px, :side_px]
+        values = np.pad(values, [(0, side_px - side) for side in values.shape], "symmetric")
+        with (
+            atomic_path(folder / name) as draft,
+            rasterio.open(draft, "w", "GTiff", side_px, side_px, 1, dtype=values.dtype, **profile) as raster,
+        ):
+            raster.write(values, 1)

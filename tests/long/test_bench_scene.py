@@ -1,6 +1,7 @@
 import itertools
 import json
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from hullwatch import Detector, HullwatchError
 from hullwatch.evaluation.matching import outline_iou
 from hullwatch.labels import load_dataset
 from hullwatch.outputs import FORMATS
+from hullwatch.scenes import open_scene
 from hullwatch.scenes.demo import draw_harbour
 from hullwatch_bench.mosaic import open_sea_from
 from hullwatch_bench.peer.accuracy import lay_out
@@ -91,3 +93,20 @@ def test_growth_runs_jobs_that_are_ten_times_larger(cli, tmp_path):
         ("x10 files", "a folder", "files"),
     ):
         assert rows[large][key] / rows[small][key] == pytest.approx(10, rel=0.3)
+
+
+def test_speed_sets_each_job_beside_its_rival(cli, tmp_path, monkeypatch):
+    answer = {"tiles": 2, "tiles_of_each": [2, 6], "runs_s": [10]}
+    (stand_in := tmp_path / "python").write_text(f"#!/bin/sh\necho '{json.dumps(answer)}'\n")
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("HULLWATCH_PEER_PYTHON", str(stand_in))
+    for name, band in zip(("B04", "B03", "B02"), draw_harbour(100, 100).rgb.transpose(2, 0, 1), strict=True):
+        cv2.imwrite(str(tmp_path / f"{name}.tif"), band * np.uint16(9) + 1000)
+    scenes = "--mpx", 0.2, "--mpx", 0.5, "--sentinel2", tmp_path, "--sentinel2-px", 250, "--scenes", tmp_path / "laid"
+    rivals = "--peer", "--against", Path(__file__).parents[2]
+    rows = json.loads(cli("bench", "speed", *scenes, *rivals, "--runs", 1, "--json").out)
+    assert [row["its seconds"] for row in rows[:2]] == [10, 30]
+    assert [row["against"] for row in rows[2:]] == ["one core", "the other version", "the other version"]
+    assert all(row["ratio"] == pytest.approx(row["its seconds"] / row["seconds"], rel=0.1) for row in rows)
+    with open_scene(tmp_path / "laid" / "sentinel2-250" / "B04.tif") as scene:
+        assert (scene.height, scene.width, round(scene.georef.gsd_m)) == (250, 250, 10)

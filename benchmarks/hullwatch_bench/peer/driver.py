@@ -57,8 +57,11 @@ def build(folder: str, tiles: str) -> None:
     quantization.quantize_static("peer.onnx", "peer_int8.onnx", Tiles(), activation_type=quantization.QuantType.QUInt8)
 
 
-def network(folder: str, tiles: str, height: str, width: str, runs: str) -> dict[str, Any]:
-    """Try each way of running it, and time the fastest on as many tiles as SAHI cuts a scene into."""
+def network(folder: str, tiles: str, runs: str, shapes: str) -> dict[str, Any]:
+    """Try each way of running it, and time the fastest on as many tiles as SAHI cuts the first scene into.
+
+    `shapes` is a JSON list of each scene's height and width.
+    """
     from importlib.metadata import version
 
     import numpy as np
@@ -66,7 +69,7 @@ def network(folder: str, tiles: str, height: str, width: str, runs: str) -> dict
 
     os.chdir(folder)
     tile = np.ascontiguousarray(np.load(tiles)[:1].transpose(0, 3, 1, 2), np.float32) / 255
-    count = len(get_slice_bboxes(int(height), int(width), TILE_PX, TILE_PX, False, OVERLAP, OVERLAP))
+    counts = [len(get_slice_bboxes(*shape, TILE_PX, TILE_PX, False, OVERLAP, OVERLAP)) for shape in json.loads(shapes)]
     rates: dict[str, float] = {}
     for name, run in (*_openvino(tile), *_onnxruntime(tile)):
         run(4)
@@ -75,10 +78,11 @@ def network(folder: str, tiles: str, height: str, width: str, runs: str) -> dict
             best, fastest = name, run
     return {
         "versions": {name: version(name) for name in ("ultralytics", "sahi", "openvino", "onnxruntime")},
-        "tiles": count,
+        "tiles": counts[0],
+        "tiles_of_each": counts,
         "tiles_per_s": {name: round(rate, 1) for name, rate in rates.items()},
         "fastest": best,
-        "runs_s": [round(_seconds(fastest, count), 3) for _ in range(int(runs))],
+        "runs_s": [round(_seconds(fastest, counts[0]), 3) for _ in range(int(runs))],
     }
 
 
