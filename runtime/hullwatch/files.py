@@ -17,7 +17,7 @@ from hullwatch.errors import OutputError
 
 log = logging.getLogger(__name__)
 
-CACHE_ENTRIES = 16  # of each kind
+CACHE_ENTRIES = 64  # of each kind. One size of scene can take ten OpenVINO networks, of under 1 MB each
 PROBE_BYTES = 1 << 16
 
 
