@@ -86,9 +86,7 @@ class _DroppedRows:
 
     def among(self, first_row: int, values: np.ndarray) -> list[int]:
         """The dropped rows of a window's values, counted from its top."""
-        if not (values[:, 0, 0] == self._fill[0]).any():
-            return []
-        maybe = np.asarray(equal_in_all_bands(values[:, :: max(values.shape[1] // 8, 1)], self._fill).all(axis=1))
+        maybe = np.asarray((values[:, :: max(values.shape[1] // 8, 1), 0] == self._fill[0]).all(axis=1))
         if not maybe.any():
             return []
         maybe[maybe] = equal_in_all_bands(values[maybe], self._fill).all(axis=1)

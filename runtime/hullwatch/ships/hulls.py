@@ -135,7 +135,7 @@ def _marching_squares(mask: np.ndarray) -> Sequence[np.ndarray]:
     OpenCV's contours run through pixel centres, which would take a pixel off every length and width. On a
     lattice of half pixels, the points with ship on at least half their sides have the wanted contour.
     """
-    doubled = cv2.resize(mask, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
+    doubled = (mask * np.uint16(0x0101)).view(np.uint8).repeat(2, axis=0)  # a word holds each byte twice
     pairs = doubled[1:] + doubled[:-1]
     lattice = at_least(pairs[:, 1:] + pairs[:, :-1], 2)
     return cv2.findContours(lattice, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=(1, 1))[0]
