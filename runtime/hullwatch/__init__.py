@@ -17,13 +17,17 @@ if TYPE_CHECKING:
     from hullwatch.options import Options
     from hullwatch.outputs import open_output
     from hullwatch.results import Detection, Failure, SceneRecord, Ship, UnseenVessel
+    from hullwatch.ships.count import VesselCount
+    from hullwatch.tracks import Tracked, Tracker, track
 
 __version__ = "0.2.0"
 __all__ = [
     "Detection", "Detector", "Failure", "HullwatchError", "InferenceError", "InputError", "Options", "OutputError",
-    "SceneRecord", "Ship", "UnavailableError", "UnseenVessel", "__version__", "open_output",
+    "SceneRecord", "Ship", "Tracked", "Tracker", "UnavailableError", "UnseenVessel", "VesselCount", "__version__",
+    "open_output", "track",
 ]  # fmt: skip
-_MODULES = {"Detector": "detector", "Options": "options", "open_output": "outputs"}
+_MODULES = {"Detector": "detector", "Options": "options", "open_output": "outputs", "VesselCount": "ships.count"}
+_MODULES |= dict.fromkeys(("Tracked", "Tracker", "track"), "tracks")
 
 
 def __getattr__(name: str) -> Any:

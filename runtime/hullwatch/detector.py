@@ -123,7 +123,7 @@ class Detector:
 
         `sources` is any iterable, and a generator is read only a little ahead of the results. A video gives `fps`
         frames for each second, and `time` is that of its first. `names` replace the file names as each result's
-        `source`. `progress` is called with the fraction done.
+        `source`. `progress` is called with the fraction done. `hullwatch.track` gives the results their tracks.
         """
         options = self._for_scenes(scene_options)
         return self._locate_each(self._scan(sources, options, self.threshold, names, progress), options)
@@ -203,7 +203,15 @@ class Detector:
                     found = dataclasses.replace(found, hulls=kept, scene=scene)
                 ships = measure(found.hulls, found.scene, found.georef) if found.hulls else ()
                 ordered = tuple(sorted(ships, key=lambda ship: (ship.y_px, ship.x_px)))
-            detection = Detection(ordered, found.scene, found.path, options.reading, found.georef, image=found.image)
+            detection = Detection(
+                ordered,
+                found.scene,
+                found.path,
+                options.reading,
+                found.georef,
+                image=found.image,
+                thumbnail=found.thumbnail,
+            )
             if self._ais is None:
                 return detection
             with self.stopwatch.stage("ais"):

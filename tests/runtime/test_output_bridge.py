@@ -114,7 +114,7 @@ def test_the_compact_table(tmp_path):
     cloudy = scene(source="=b,.tif", oversize=1)
     write(tmp_path / "a.csv", seen, cloudy, Failure("c.tif", "cut"), made_detection([HULL], "d.png"), format="compact")
     assert (tmp_path / "a.csv").read_bytes().decode().split("\n") == [
-        "kind,lat,lon,m,axis,id,time,seen,off,age,kn,cog,type",
+        "kind,lat,lon,m,axis,id,time,seen,off,age,kn,cog,type,track,speed,course",
         "S,,,,,a.tif,2024-05-06T07:08:09Z,99",
         "U,50,4.1235,80,90",
         "M,51.9999,-4.0002,22,0,244000001",
@@ -124,6 +124,6 @@ def test_the_compact_table(tmp_path):
         "",
     ]
     assert (tmp_path / "a.pixel.csv").read_text().splitlines()[::2] == [
-        "kind,y,x,px,axis,id,time,seen,off,age,kn,cog,type",
+        "kind,y,x,px,axis,id,time,seen,off,age,kn,cog,type,track,speed,course",
         "N,12,20,20,90",
     ]

@@ -26,6 +26,7 @@ from hullwatch.results import Detection, Failure
 from hullwatch.scenes.find import with_parts
 from hullwatch.scenes.inputs import source_names
 from hullwatch.scenes.sidecars import with_sidecars
+from hullwatch.tracks import track
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def examine(options: Options, job: str, checksum: str, path: Path, name: str) ->
     detector = _detector(options, job)
     if detector.bundle.checksum != checksum:
         raise InputError("a worker has another model than this machine; install the same hullwatch and bundle on all")
-    results = list(detector.detect_many([path], names=[name]))
+    results = list(track(detector.detect_many([path], names=[name])))
     return Examined(not any(isinstance(result, Failure) for result in results), pack(results), str(detector))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,8 +15,10 @@ from hullwatch.inference.pipeline import Stopwatch
 from hullwatch.inference.scan import Progress
 from hullwatch.options import Options
 from hullwatch.outputs.output import is_result, open_outputs
-from hullwatch.results import IN_PIXELS, Failure, SceneRecord
+from hullwatch.results import IN_PIXELS, Detection, Failure
 from hullwatch.scenes import find_scenes
+from hullwatch.ships.count import VesselCount
+from hullwatch.tracks import track
 
 log = logging.getLogger(__name__)
 
@@ -25,32 +26,35 @@ log = logging.getLogger(__name__)
 @dataclass
 class Batch:
     scenes: int = 0
-    ships: int = 0
+    vessels: VesselCount = field(default_factory=VesselCount)
     failures: int = 0  # inputs that could not be examined, and scenes whose targets could not be sent
     paths: list[Path] = field(default_factory=list)  # the main file of each result that was written
     detector: Detector | None = None  # closed; None on a cluster
 
 
 class _AisTally:
-    """What AIS said of a batch: the counts, and why it could not say more."""
+    """Why AIS could not say more of a batch."""
 
     def __init__(self) -> None:
-        self._counts = Counter[str]()
-        self._reasons: dict[str, list[tuple[str, int]]] = {}  # each with its scenes, and their no_data ships
+        self._checked = False
+        self._reasons: dict[str, tuple[dict[str, None], VesselCount]] = {}  # each with its sources, and their ships
 
-    def add(self, scene: SceneRecord) -> None:
-        if scene.ais:
-            self._counts.update({name: scene.ais[name] for name in ("matched", "unmatched", "no_data", "unseen")})
-            if scene.ais["reason"]:
-                self._reasons.setdefault(scene.ais["reason"], []).append((scene.source, scene.ais["no_data"]))
+    def add(self, found: Detection) -> None:
+        if ais := found.scene.ais:
+            self._checked = True
+            if ais["reason"]:
+                sources, count = self._reasons.setdefault(ais["reason"], ({}, VesselCount()))
+                sources[found.scene.source] = None
+                count.add(found)
 
-    def tell(self) -> None:
-        for reason, scenes in self._reasons.items():
-            sources, ships = zip(*scenes, strict=True)
+    def tell(self, vessels: VesselCount) -> None:
+        for reason, (sources, count) in self._reasons.items():
             more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
-            log.warning("%s%s: no AIS data for %d ship(s): %s", sources[0], more, sum(ships), reason)
-        if self._counts:
-            log.info("AIS: %s", ", ".join(f"{count} {name}" for name, count in self._counts.items()))
+            ships = count.statuses["no_data"]
+            log.warning("%s%s: no AIS data for %d ship(s): %s", next(iter(sources)), more, ships, reason)
+        if self._checked:
+            counts = vessels.statuses
+            log.info("AIS: %s", ", ".join(f"{counts[s]} {s}" for s in ("matched", "unmatched", "no_data", "unseen")))
 
 
 def run_batch(
@@ -84,7 +88,7 @@ def run_batch(
 
             stopwatch, findings = Stopwatch(), spread(ray, options, paths, journal, progress)
         stack.callback(findings.close)  # its threads must stop before the backend is freed
-        for found in findings:
+        for found in track(findings):
             if isinstance(found, Failure):
                 log.error("%s", found.error)
                 for result in results:
@@ -97,19 +101,19 @@ def run_batch(
                     log.warning("%s: %s", found.scene.source, doubt)
             if found.scene.ignored:
                 log.info("%s: --ignore left out %d", found.scene.source, found.scene.ignored)
-            ais.add(found.scene)
+            ais.add(found)
             with stopwatch.stage("write"):
                 for result in results:
                     result.add(found)
             batch.scenes += 1
-            batch.ships += len(found)
+            batch.vessels.add(found)
             if bridge is not None:
                 bridge.send_scene(found)
                 bridge.flush()  # or a large archive would outrun the queue
         batch.failures += bridge.udp_failures if bridge else 0
     if ray is not None and not batch.failures:
         journal.unlink()
-    ais.tell()
+    ais.tell(batch.vessels)
     for note in dict.fromkeys(note for result in results for note in result.notes):
         log.log(logging.INFO if batch.scenes else logging.WARNING, "%s", note)
     log.debug("seconds in each stage: %s", json.dumps(stopwatch.seconds))

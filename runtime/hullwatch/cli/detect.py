@@ -61,7 +61,9 @@ def detect(
     if done.paths:
         failed = f"; {done.failures} failed" if done.failures else ""
         written = ", ".join(map(str, done.paths))
-        print(printable(f"{_count(done.ships, 'ship')} in {_count(done.scenes, 'scene')}{failed}: {written}"))
+        found = f"{_count(done.vessels.ships, 'ship')} in {_count(done.scenes, 'scene')}"
+        once = f", and {done.vessels.seen_once} seen only once" if done.vessels.seen_once else ""
+        print(printable(f"{found}{once}{failed}: {written}"))
     raise typer.Exit(1 if done.failures else 0)  # its traceback holds the networks, so no time goes on freeing them
 
 

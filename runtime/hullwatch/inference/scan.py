@@ -32,6 +32,7 @@ from hullwatch.scenes.in_memory import InMemory
 from hullwatch.scenes.inputs import Input
 from hullwatch.scenes.resampling import SMALLEST_SHIP_PX
 from hullwatch.scenes.times import utc_text
+from hullwatch.scenes.video import thumbnail_of
 from hullwatch.ships.hulls import Hull, moved, ship_sized
 from hullwatch.ships.stitch import Stitcher, TileHulls
 
@@ -51,6 +52,7 @@ class RawDetection:
     georef: Georeference | None
     path: Path | None
     image: InMemory | None = None
+    thumbnail: np.ndarray | None = None
 
 
 class _Batch(NamedTuple):
@@ -156,7 +158,9 @@ def _gather(
     unexamined = gaps.describe(job.scene.window, to_gaps, job.cloud.mask, oversize)
     counts = {"ships": len(hulls), "oversize": len(oversize), "unexamined": unexamined}
     record = _record(input, job, model, options, **counts, **fractions)
-    return RawDetection(hulls, record, job.scene.georef, input.path, input.image)
+    is_frame = input.video_frame is not None
+    thumbnail = thumbnail_of(input.content) if is_frame and isinstance(input.content, np.ndarray) else None
+    return RawDetection(hulls, record, job.scene.georef, input.path, input.image, thumbnail)
 
 
 def _examine_whole(model: Model, level: Level, tile: Tile) -> Examined:

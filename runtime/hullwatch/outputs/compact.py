@@ -13,6 +13,7 @@ from hullwatch.outputs.writer import StreamWriter
 from hullwatch.results import Detection, Ship, UnseenVessel
 
 KINDS = {"unmatched": "U", "no_data": "N", "matched": "M"}
+TRACK = ("track", "speed", "course")
 DEGREE_DECIMALS = 4  # 11 m
 
 
@@ -23,7 +24,7 @@ class CompactWriter(StreamWriter):
         super().__init__(path, frame)
         self._table = csv.writer(self.file, lineterminator="\n")
         place = ["lat", "lon", "m"] if frame == "wgs84" else ["y", "x", "px"]
-        self._table.writerow(["kind", *place, "axis", "id", "time", "seen", "off", "age", "kn", "cog", "type"])
+        self._table.writerow(["kind", *place, "axis", "id", "time", "seen", "off", "age", "kn", "cog", "type", *TRACK])
 
     def add(self, detection: Detection) -> None:
         scene = detection.scene
@@ -35,7 +36,8 @@ class CompactWriter(StreamWriter):
             else:
                 place = [_degrees(ship.lat), _degrees(ship.lon), f"{ship.length_m or 0:.0f}"]
             ais = _ais_cells(ship, ship.ais_distance_m, ship.ais_age_s)
-            self._row(KINDS[ship.ais_status], *place, round(ship.axis_deg) % 180, ship.mmsi or "", *ais)
+            track = [ship.track_id or "", *_motion_cells(ship.speed_kn, ship.course_deg)]
+            self._row(KINDS[ship.ais_status], *place, round(ship.axis_deg) % 180, ship.mmsi or "", *ais, *track)
         for vessel in detection.unseen:
             length = f"{vessel.length_m:.0f}" if vessel.length_m else ""
             ais = _ais_cells(vessel, None, vessel.gap_s)
@@ -52,8 +54,16 @@ class CompactWriter(StreamWriter):
 
 def _ais_cells(vessel: Ship | UnseenVessel, distance_m: float | None, age_s: float | None) -> list[object]:
     """A row's cells from `time` on."""
-    numbers = (distance_m, age_s, vessel.ais_speed_kn, vessel.ais_course_deg and round(vessel.ais_course_deg) % 360)
-    return ["", "", *("" if number is None else round(number) for number in numbers), vessel.vessel_type or ""]
+    motion = _motion_cells(vessel.ais_speed_kn, vessel.ais_course_deg)
+    return ["", "", _whole(distance_m), _whole(age_s), *motion, vessel.vessel_type or ""]
+
+
+def _motion_cells(speed_kn: float | None, course_deg: float | None) -> list[object]:
+    return [_whole(speed_kn), _whole(course_deg and round(course_deg) % 360)]
+
+
+def _whole(number: float | None) -> int | str:
+    return "" if number is None else round(number)
 
 
 def _degrees(value: float) -> str:

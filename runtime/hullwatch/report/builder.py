@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from hullwatch.report.summary import STATUS_NAMES, summarise
 from hullwatch.report.wording import short_names
 from hullwatch.results import Detection, Failure, SceneRecord
 from hullwatch.scenes.inputs import reopen
+from hullwatch.ships.count import VesselCount
 from hullwatch.text import counted
 
 STYLES = ("report.css", "lists.css", "review.css", "phone.css", "print.css")
@@ -44,7 +44,7 @@ class ReportBuilder:
         self.scenes_without_pictures = 0
         self._store = BlobStore(folder)
         self._entries: list[tuple[SceneRecord, Blob, Pictures | None]] = []
-        self._statuses: Counter[str] = Counter()
+        self._vessels = VesselCount()
 
     def add(self, detection: Detection) -> None:
         scene, scale = detection.scene, scale_of(detection)
@@ -65,7 +65,7 @@ class ReportBuilder:
             description["digest"] = pictures.digest
             for vessel, window, chip in zip(vessels, windows, chips, strict=True):
                 vessel["chip"] = chip and [*chip, window.col, window.row, window.width, window.height]
-        self._statuses.update(vessel["status"] for vessel in vessels)
+        self._vessels.add(detection)
         self._entries.append((scene, self._store.put(_script_json(description)), pictures))
 
     def render(self, failed: Sequence[Failure], index: str | None = None) -> Iterator[str]:
@@ -81,7 +81,8 @@ class ReportBuilder:
             "made": time.time(),
             "index": index,
             "names": Markup(_script_json(list(map(visible, names))).decode()),
-            "summary": summarise(scenes, failed, self._statuses),
+            "summary": summarise(scenes, failed, self._vessels),
+            "best_sightings": self._vessels.best_sightings,
             "status_names": STATUS_NAMES,
             "scenes": self._scenes(),
             "failures": (Markup(_script_json(describe_failure(failure)).decode()) for failure in failed),

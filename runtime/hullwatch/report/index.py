@@ -29,6 +29,7 @@ class IndexEntry:
     error: str | None
     doubts: tuple[str, ...] = ()
     key: int | None = None  # stays with this arrival when a later one takes its name, and its files are moved
+    seen_once: int = 0  # sightings in a video that started no track, which are not among `ships`
 
 
 def render_index(

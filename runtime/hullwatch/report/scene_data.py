@@ -72,6 +72,7 @@ def describe_scene(detection: Detection, scale: Scale) -> dict[str, Any]:
         "title": visible(title_of(scene)),
         "time": scene.time and format_time(scene.time),
         "record": {name: getattr(scene, name) for name in RECORDED} | {"source": _as_in_results(scene.source)},
+        "tracked": scene.tracked_by is not None,
         "lattice": georef and lattice(georef, scene.height_px, scene.width_px),
         "coverage": coverage(scene),
         "finding": headline(scene.ships, coverage(scene)),
@@ -158,6 +159,9 @@ def _ship(ship: Ship, scale: Scale) -> dict[str, Any]:
         "score": ship.score,
         "distance": ship.ais_distance_m,
         "age": ship.ais_age_s,
+        "track": ship.track_id,
+        "trackSpeed": ship.speed_kn,
+        "trackCourse": ship.course_deg,
         "outline": np.rint(offsets * 10).astype(np.int32).ravel(),  # in tenths of a pixel, from the centre
         "view": 2 * reach * VIEW_PER_LENGTH,
     }

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from hullwatch.report.page import percent
 from hullwatch.report.wording import plain_doubt, plain_failure
 from hullwatch.results import OUT_OF_REACH, Failure, SceneRecord
+from hullwatch.ships.count import VesselCount
 from hullwatch.text import counted
 
 STATUS_NAMES = {"unmatched": "Not on AIS", "unseen": "On AIS, not seen", "no_data": "No AIS data", "matched": "On AIS"}
@@ -42,15 +43,16 @@ def coverage(scene: SceneRecord) -> str:
     return "part" if scene.nodata or scene.masked or scene.doubts() else "whole"
 
 
-def summarise(scenes: Sequence[SceneRecord], failed: Sequence[Failure], statuses: Counter[str]) -> Summary:
+def summarise(scenes: Sequence[SceneRecord], failed: Sequence[Failure], vessels: VesselCount) -> Summary:
     kinds = {coverage(scene) for scene in scenes} | ({"none"} if failed else set())
     overall = kinds.pop() if len(kinds) == 1 else "part"
-    ships = sum(scene.ships for scene in scenes)
+    statuses = vessels.statuses
     # "0 not on AIS" would falsely reassure if there was no AIS data to check against.
     checked = statuses.total() > statuses["no_data"]
     shown = {name: statuses[name] for name in STATUS_NAMES if statuses[name] or (checked and name == "unmatched")}
     cautions = _failures(failed) + _gaps(scenes)
-    return Summary(headline(ships, overall), overall, shown, cautions, _notes(scenes, statuses))
+    found = "No ship seen twice" if vessels.seen_once and not vessels.ships else headline(vessels.ships, overall)
+    return Summary(found, overall, shown, cautions, _notes(scenes, statuses) + _track_notes(scenes, vessels))
 
 
 def headline(ships: int, covered: str) -> str:
@@ -101,6 +103,15 @@ def _notes(scenes: Sequence[SceneRecord], statuses: Counter[str]) -> list[str]:
         notes.append("AIS data is missing in several scenes; each says why.")
     elif statuses["no_data"] == statuses.total() > 0:
         notes.append("AIS was not checked.")
-    if sum(scene.video_frame is not None for scene in scenes) > 1:
+    return notes
+
+
+def _track_notes(scenes: Sequence[SceneRecord], vessels: VesselCount) -> list[str]:
+    notes = []
+    if any(scene.tracked_by for scene in scenes):
+        notes.append("A vessel counts once, however many frames show it.")
+    if vessels.seen_once:
+        notes.append(f"Listed last and not counted: {vessels.seen_once:,} seen only once, as a whitecap would be.")
+    if sum(scene.video_frame is not None and not scene.tracked_by for scene in scenes) > 1:
         notes.append("A ship counts once in each video frame that shows it.")
     return notes

@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from hullwatch.geometry import Window
 from hullwatch.scenes.scene import Pixels, Scene
@@ -23,6 +25,7 @@ _XMP_SEGMENT = b"http://ns.adobe.com/xap/1.0/"
 _XML_VALUE = re.compile(r"""(?::|"EXIF_)(\w{1,40})(?:=["']|"?>)([^<"']{1,400})""")
 _PHOTO_TAGS = {
     "datetimeoriginal": ExifTags.Base.DateTimeOriginal,
+    "subsectimeoriginal": ExifTags.Base.SubsecTimeOriginal,
     "digitalzoomratio": ExifTags.Base.DigitalZoomRatio,
     "focallengthin35mmfilm": ExifTags.Base.FocalLengthIn35mmFilm,
     "pixelxdimension": ExifTags.Base.ExifImageWidth,
@@ -104,6 +107,21 @@ def _time(tags: Image.Exif) -> datetime | None:
     day = datetime.strptime(gps[ExifTags.GPS.GPSDateStamp].strip("\0 "), "%Y:%m:%d").replace(tzinfo=timezone.utc)
     hours, minutes, seconds = map(float, gps[ExifTags.GPS.GPSTimeStamp])
     return day + timedelta(hours=hours, minutes=minutes, seconds=seconds)
+
+
+def camera_clock(path: Path) -> float | None:
+    """When a JPEG or TIFF photograph was taken, in seconds on its camera's own clock, whose zone is unknown."""
+    try:
+        with path.open("rb") as file:
+            if file.peek(2)[:2] in (b"II", b"MM"):
+                tags = read_exif(file).tags
+            else:
+                tags = exif_of(JpegImageFile(file)).tags
+        taken = datetime.strptime(tags["datetimeoriginal"], "%Y:%m:%d %H:%M:%S").replace(tzinfo=timezone.utc)
+    except (OSError, SyntaxError, ValueError, KeyError):
+        return None
+    fraction = tags.get("subsectimeoriginal", "")
+    return taken.timestamp() + (float(f"0.{fraction}") if fraction.isdecimal() else 0)
 
 
 def upright_size(height: int, width: int, orientation: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -23,9 +23,11 @@ from hullwatch.scenes.find import is_part_of_another, with_parts
 from hullwatch.scenes.in_memory import camera_frame
 from hullwatch.scenes.products import is_incomplete
 from hullwatch.scenes.sidecars import with_sidecars
+from hullwatch.ships.count import VesselCount
 from hullwatch.station import messages, names
 from hullwatch.station.config import ENDINGS, StationConfig
 from hullwatch.station.live.frames import SharedFrames
+from hullwatch.tracks import track
 
 AIS_POLL_S = 0.5
 
@@ -58,12 +60,9 @@ class Examiner:
         digest = self._digest(path)
         if digest == job.known:
             return messages.UNCHANGED
-        found = list(self._detector.detect_many([path], names=[job.name], progress=self._heartbeat))
+        with closing(self._detector.detect_many([path], names=[job.name], progress=self._heartbeat)) as results:
+            self._found = found = list(track(self._checked(one, deadline) for one in results))
         errors = [one.cause for one in found if isinstance(one, Failure) and one.cause]
-        for error in errors:
-            if not self._is_the_files_fault(error):
-                raise error
-        self._found = found = [self._match(one, deadline) if isinstance(one, Detection) else one for one in found]
         detections = [detection for detection in found if isinstance(detection, Detection)]
         summary = _summary(detections) | ({"error": str(errors[0])} if errors else {})
         return messages.Examined(digest, summary, has_results=bool(detections))
@@ -101,6 +100,13 @@ class Examiner:
         with suppress(InputError):  # a model for other resolutions refuses it
             self._write("geojson", job.drafts, [self._match(self._detector.detect(path))])
         return messages.Done()
+
+    def _checked(self, found: Detection | Failure, deadline: float) -> Detection | Failure:
+        if isinstance(found, Detection):
+            return self._match(found, deadline)
+        if found.cause and not self._is_the_files_fault(found.cause):
+            raise found.cause
+        return found
 
     def _match(self, detection: Detection, deadline: float = 0) -> Detection:
         """A live log can lag behind the image, so it has until the deadline to catch up."""
@@ -153,16 +159,17 @@ class Examiner:
 
 
 def _summary(detections: Sequence[Detection]) -> dict[str, Any]:
-    scenes = [detection.scene for detection in detections]
+    scenes, vessels = [detection.scene for detection in detections], VesselCount(detections)
     doubts = [doubt for scene in scenes for doubt in scene.doubts()]
     doubts += [
         f"not checked against AIS: {scene.ais['reason']}" for scene in scenes if scene.ais and scene.ais["no_data"]
     ]
     return {
         "imaged": scenes[0].time if scenes else None,
-        "ships": sum(map(len, detections)),
-        "unmatched": sum(ship.ais_status == "unmatched" for detection in detections for ship in detection),
-        "unseen": sum(len(detection.unseen) for detection in detections),
+        "ships": vessels.ships,
+        "unmatched": vessels.statuses["unmatched"],
+        "unseen": vessels.statuses["unseen"],
+        **({"seen_once": vessels.seen_once} if vessels.seen_once else {}),
         "examined": sum(scene.looked_at for scene in scenes) / max(len(scenes), 1),
         "doubts": list(dict.fromkeys(doubts)),
     }

@@ -132,4 +132,5 @@ def _entry(record: Record) -> IndexEntry:
         error=summary.get("error"),
         doubts=(*summary.get("doubts", ()), *replaced),
         key=record.id,
+        seen_once=summary.get("seen_once", 0),
     )

@@ -13,7 +13,8 @@ from hullwatch.tracks.table import FIRST_SPEED_M_S, Table
 GATE = 6  # standard deviations
 TAIL = 4  # the degrees of freedom of a position's error; outlines merge and split, so its tails are long
 FASTEST_M_S = 26.0  # 50 knots
-LONGEST_LEAP_S = 6.0  # a vessel that was seen once is looked for under way for this long
+LONGEST_LEAP_S = 15.0  # a vessel that was seen once is looked for under way for this long
+FARTHEST_SPACINGS = 6  # beyond as many mean distances between ships, a leap could have ended at any of them
 UNDER_WAY = 0.3  # the prior probability
 LEEWAY_RAD = 0.15  # between keel and course
 LENGTH_ERROR = 0.15
@@ -38,6 +39,7 @@ def match(table: Table, rows: np.ndarray, seen: Sightings, jitter: np.ndarray, t
     variance = seen.error**2 + jitter**2
     since_s = np.where((table.hits == 1) & (time_s - table.seen_s <= LONGEST_LEAP_S), time_s - table.seen_s, 0)
     reach = GATE * np.sqrt(table.position_var + np.median(variance)) + FASTEST_M_S * table.metre * since_s
+    reach = reach.clip(max=FARTHEST_SPACINGS * np.sqrt(seen.area / len(seen)))
     track, ship = pairs_within(table.position[rows], (reach + table.length / 2)[rows], seen.position)
     track = rows[track]
     offset = seen.position[ship] - table.position[track]

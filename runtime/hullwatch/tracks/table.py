@@ -15,6 +15,7 @@ ACCELERATION_M_S2 = 0.3
 TURN_RAD_S = 0.12  # a turn accelerates a vessel in proportion to its speed
 STILL_BELOW_M_S = 1.0
 SWING_M2_S = 0.02  # how fast the variance of a moored vessel's position grows while it is not seen
+LONG_STEP_S = 6.0  # over which the noise in a still track's velocity would carry it out of its berth
 SHAPE_GAIN = 0.3
 
 
@@ -81,9 +82,9 @@ class Table:
         """Which tracks show no sign of being under way. Those seen once are among them."""
         return np.hypot(*self.velocity.T) < np.maximum(STILL_BELOW_M_S * self.metre, 2 * np.sqrt(self.velocity_var))
 
-    def predict(self, step_s: float, longest_step_s: float) -> None:
+    def predict(self, step_s: float) -> None:
         """Move on in time. A still track that is not seen waits where it is, and does not drift off on its noise."""
-        waiting = (self.hits == 1) | (self.still & ((self.unseen > 0) | (step_s > longest_step_s)))
+        waiting = (self.hits == 1) | (self.still & ((self.unseen > 0) | (step_s > LONG_STEP_S)))
         self.position_var += waiting * SWING_M2_S * self.metre**2 * step_s
         dt = np.where(waiting, 0, step_s)
         noise = (ACCELERATION_M_S2 * self.metre + TURN_RAD_S * np.hypot(*self.velocity.T)) ** 2

@@ -48,15 +48,16 @@ class Tracker:
     """Follows the vessels in one camera's frames. Its memory and its time for a frame do not grow with the stream.
 
     Tracks are numbered from `first_id`. `clock_error_s` is the standard deviation of a coarse clock's times.
+    `photographs` says that a frame may show another place altogether than the last, unless something links them.
 
     >>> tracker = Tracker()
     >>> for time_s, rgb in frames:
     ...     tracked = tracker.update(detector.detect(rgb), time_s, rgb)
     """
 
-    def __init__(self, clock_error_s: float = 0.0, first_id: int = 1) -> None:
+    def __init__(self, *, first_id: int = 1, clock_error_s: float = 0.0, photographs: bool = False) -> None:
         self.hold_from_s = math.inf  # frames from this time on can still be given to `revise`
-        self._clock_error_s = clock_error_s
+        self._clock_error_s, self._photographs = clock_error_s, photographs
         self._table, self._follower, self._aligner = Table.empty(), CameraFollower(), Aligner()
         self._view: View | None = None
         self._time_s = -math.inf
@@ -85,9 +86,11 @@ class Tracker:
         step = Step(None, None, "telemetry" if view.plane else "pictures")
         if before is not None:
             step = self._follower.step(before, view, step_s)
-            table.predict(step_s, LONGEST_LEAP_S)
+            table.predict(step_s)
             if step.forward:
                 table.warp(step.forward, with_history=bool(before.plane and view.plane))
+            if self._photographs and step.known_by == "ships":
+                table.position[:], before = np.nan, None
         ended = self._end_tracks()
 
         candidates = np.flatnonzero(~self._given_up())
@@ -148,7 +151,8 @@ class Tracker:
         table.set_off(matches.rows[second], matches.under_way[second], self._time_s)
         table.unseen += 1
         table.correct(matches.rows, seen, matches.ships, matches.variance, self._time_s)
-        if len(doubtful := np.flatnonzero((table.track_id == 0) & (table.unseen > 0) & ~table.ended)):
+        lately = self._time_s - table.seen_s <= LONGEST_LEAP_S  # later on, it may simply have sailed away
+        if len(doubtful := np.flatnonzero((table.track_id == 0) & (table.unseen > 0) & lately)):
             table.misses[doubtful] += view.shows(table.position[doubtful], table.length[doubtful] / 2)
         # Two whitecaps can pass for one boat under way, but three seldom lie in step on a line.
         self._confirm(matches.rows[~second | ~matches.under_way])

@@ -20,6 +20,12 @@ function showCard(vessel) {
   paintVessel(canvas, vessel, canvas.clientWidth, chart.marked);
 }
 
+function trackText(vessel) {
+  const { sightings } = vessel.best ?? vessel;
+  const seen = `track ${vessel.track}, in ${grouped(sightings)} ${sightings === 1 ? "frame" : "frames"}`;
+  return [motionText({ course: vessel.trackCourse, speed: vessel.trackSpeed }), seen].filter(Boolean).join(" · ");
+}
+
 function factsOf(vessel) {
   const { scene, unit, lat, lon, distance, age } = vessel;
   const sides = [vessel.length, vessel.beam].map((side) => sizeText(side, unit));
@@ -31,6 +37,7 @@ function factsOf(vessel) {
     ["Size", size && (vessel.outline ? size : `${size}, as it reports`)],
     ["Axis", axisLines(vessel).join(" or ") + (lat === undefined && vessel.axis !== undefined ? " from image up" : "")],
     ["Course", motionText(vessel)],
+    ["Tracked", vessel.once ? "No, seen only once" : vessel.track && trackText(vessel)],
     [
       "AIS track",
       distance !== undefined && (distance < 0.5 ? "on the hull" : `${Math.round(distance)} m from the hull`),

@@ -35,11 +35,38 @@ const scenes = Array.from(byId("data").children, (holder, index) => {
 const lengthKey = ({ length, unit }) => length && (unit === "m" ? length : -1 / length);
 
 const detected = scenes.flatMap((scene) => scene.detected);
+linkSightings();
+const rankOf = (vessel) => (vessel.best ? 2 : Number(vessel.once));
 detected.sort(
-  (a, b) => STATUSES.indexOf(a.status) - STATUSES.indexOf(b.status) || (lengthKey(b) ?? 0) - (lengthKey(a) ?? 0),
+  (a, b) =>
+    rankOf(a) - rankOf(b) ||
+    STATUSES.indexOf(a.status) - STATUSES.indexOf(b.status) ||
+    (lengthKey(b) ?? 0) - (lengthKey(a) ?? 0),
 );
-detected.forEach((vessel, index) => numberVessel(vessel, index + 1, `#${index + 1}`));
-let vessels = detected;
+detected.forEach((vessel, index) => {
+  const number = vessel.best?.number ?? index + 1;
+  numberVessel(vessel, number, `#${number}`);
+});
+const repeats = detected.filter(({ best }) => best);
+const distinct = detected.filter(({ best }) => !best);
+let vessels = distinct;
+
+/** One sighting stands for each tracked vessel. Its others name that one as `best`, and share its number and marks. */
+function linkSightings() {
+  const best = JSON.parse(byId("best-sightings").textContent).map(([scene, index]) => scenes[scene].detected[index]);
+  const footage = ({ record }) => (record.video_frame === null ? "" : record.source);
+  const onAis = (vessel) => `${vessel.mmsi} ${footage(vessel.scene)}`;
+  const tracked = detected.filter(({ scene }) => scene.tracked);
+  const byTrack = new Map(best.map((vessel) => [vessel.track ?? onAis(vessel), vessel]));
+  for (const vessel of tracked) if (vessel.track && vessel.mmsi) byTrack.set(onAis(vessel), byTrack.get(vessel.track));
+  for (const vessel of detected) vessel.once = false;
+  for (const vessel of tracked) {
+    const one = byTrack.get(vessel.status === "unseen" ? onAis(vessel) : vessel.track);
+    vessel.once = vessel.status !== "unseen" && !vessel.track;
+    if (one && one !== vessel) vessel.best = one;
+    if (vessel.track) one.sightings = (one.sightings ?? 0) + 1;
+  }
+}
 
 function numberVessel(vessel, number, label) {
   const words = `${label} ${vessel.name ?? ""} ${mmsiText(vessel)} ${vessel.type ?? ""}`.toLowerCase();

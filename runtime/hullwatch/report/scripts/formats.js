@@ -21,6 +21,7 @@ function propertiesOf(vessel) {
     ...{ mmsi: vessel.mmsi, vessel_name: vessel.name, vessel_type: vessel.type },
     ...{ ais_distance_m: vessel.distance, ais_age_s: vessel.age },
     ...{ ais_speed_kn: vessel.speed, ais_course_deg: vessel.course },
+    ...{ track_id: vessel.track, speed_kn: vessel.trackSpeed, course_deg: vessel.trackCourse },
   };
   return Object.fromEntries(Object.entries(properties).map(([key, value]) => [key, value ?? null]));
 }
@@ -99,7 +100,8 @@ function asRadioText(chosen, selection) {
 const COMPASS_WORDS = { N: "north", S: "south", E: "east", W: "west" };
 
 function spoken(vessel) {
-  const { review, length, speed, course } = vessel;
+  const { review, length } = vessel;
+  const { speed, course } = motionOf(vessel);
   const position = positionLines(vessel).map((line) =>
     line.replace(/°(.*)′(.)/, (_, minutes, way) => ` degrees ${minutes} minutes ${COMPASS_WORDS[way]}`),
   );
@@ -107,6 +109,7 @@ function spoken(vessel) {
   const sentences = [
     `Number ${vessel.label.slice(1)}`,
     review === "rejected" ? "Rejected, not a vessel" : STATUS_NAMES.get(vessel.status),
+    vessel.once && "Seen only once",
     review === "confirmed" && "Confirmed",
     vessel.name && `Name ${vessel.name}`,
     vessel.mmsi !== undefined && `MMSI ${mmsiText(vessel).replace(/(...)(...)/, "$1 $2 ")}`,

@@ -9,6 +9,9 @@ const STATE_KEY = `hullwatch-state ${location.pathname} ${byId("made").dataset.s
 /** Scenes have one order, that of their list, which the arrows, the count and the printed maps all follow. */
 const inOrder = (some) => sceneList.sorted(some);
 
+/** The table lists each vessel once, unless it is kept to the sightings of one scene. */
+const rowOf = (vessel) => (thisScene.checked ? vessel : (vessel?.best ?? vessel));
+
 function showScene(scene) {
   if (scene === chart.scene) return;
   chart.show(scene);
@@ -56,24 +59,26 @@ function selectVessel(vessel, goThere = false) {
   if (vessel && goThere) chart.goTo(vessel);
   // On a phone the map and the list together fill the screen.
   if (vessel) byId("work").scrollIntoView({ block: "nearest" });
-  vesselList.select(chart.selected);
+  vesselList.select(rowOf(chart.selected));
   chart.redraw();
 }
 
+const inScene = () => [...chart.scene.vessels].sort((a, b) => a.number - b.number);
+
 /** Select the next or the previous vessel of this scene, in the table's order. */
 function stepVessel(way) {
-  const here = vesselList.items.filter(({ scene }) => scene === chart.scene);
+  const here = vesselList.sorted(inScene().filter(chart.passes));
   const at = here.indexOf(chart.selected);
   selectVessel(here.at(at < 0 ? Math.min(way, 0) : (at + way) % here.length), true);
 }
 
 function filterVessels(keepPlace = false) {
   chart.passes = currentTest();
-  const candidates = thisScene.checked ? vessels.filter((vessel) => vessel.scene === chart.scene) : vessels;
+  const candidates = thisScene.checked ? inScene() : vessels;
   const finding = thisScene.checked ? chart.scene.finding : byId("headline").textContent;
   const whenEmpty = candidates.length ? "No vessel passes the filters." : `${finding}.`;
   vesselList.show(candidates.filter(chart.passes), whenEmpty, keepPlace);
-  if (chart.selected && !vesselList.items.includes(chart.selected)) selectVessel(null);
+  if (chart.selected && !vesselList.items.includes(rowOf(chart.selected))) selectVessel(null);
   chart.redraw();
   sayShown();
 }
@@ -120,7 +125,7 @@ function restoreState(state) {
   showScene(scenes[state.scene]);
   filter();
   showTab(state.tab);
-  selectVessel(vesselList.items.find(({ number }) => number === state.vessel));
+  selectVessel(inScene().find((vessel) => vessel.number === state.vessel && chart.passes(vessel)));
   if (state.view) chart.look(state.view);
 }
 

@@ -8,12 +8,12 @@ const searchedBox = byId("searched").firstElementChild;
 function judge(verdict) {
   const vessel = chart.selected;
   if (!vessel || vessel.status === "unseen" || (vessel.status === "added" && verdict === "confirmed")) return;
-  const place = vesselList.items.indexOf(vessel);
+  const [place, marked] = [vesselList.items.indexOf(rowOf(vessel)), vessel.best ?? vessel];
   const edit = (marks) => {
     if (vessel.status === "added") marks.added = marks.added.filter(({ id }) => id !== vessel.id);
-    else marks.verdicts[vessel.id] = vessel.review === verdict ? undefined : verdict;
+    else marks.verdicts[marked.id] = vessel.review === verdict ? undefined : verdict;
   };
-  changeMarks(vessel.scene, edit, vessel);
+  changeMarks(marked.scene, edit, marked);
   showMarks();
   // Where the mark takes the vessel off the list, the next takes its place, so that each needs one key.
   if (!chart.selected && vessel.status !== "added")
@@ -28,7 +28,7 @@ function addVessel(from, to = from) {
   if (!(x >= 0 && y >= 0 && x <= scene.width && y <= scene.height)) return;
   const box = Math.max(TAPPED_BOX_PX / chart.view.zoom, LEAST_BOX_PX * Math.max(...scene.step));
   const keel = from === to ? {} : keelOf(scaleAt(scene, x, y), endX - startX, endY - startY);
-  const id = `a${Math.max(Date.now(), ...vessels.slice(detected.length).map(({ id }) => Number(id.slice(1)) + 1))}`;
+  const id = `a${Math.max(Date.now(), ...vessels.slice(distinct.length).map(({ id }) => Number(id.slice(1)) + 1))}`;
   changeMarks(scene, (marks) => marks.added.push({ id, x, y, box, ...keel }));
   setAdding(false);
   showChanged(scene, scene.vessels.at(-1));

@@ -37,8 +37,9 @@ function applyMarks(scene, marks) {
 function numberAdded() {
   const added = scenes.flatMap((scene) => scene.vessels.slice(scene.detected.length));
   added.sort((a, b) => collator.compare(a.id, b.id));
-  added.forEach((vessel, index) => numberVessel(vessel, detected.length + index + 1, `#A${index + 1}`));
-  vessels = detected.concat(added);
+  added.forEach((vessel, index) => numberVessel(vessel, distinct.length + index + 1, `#A${index + 1}`));
+  vessels = distinct.concat(added);
+  for (const vessel of repeats) if (vessel.status !== "unseen") vessel.review = vessel.best.review;
 }
 
 /** Store what `edit` makes of a copy of a scene's marks. */

@@ -36,7 +36,7 @@ const VESSEL_COLUMNS = {
 function vesselCells(vessel) {
   const { review, scene } = vessel;
   const mmsi = vessel.mmsi !== undefined && element("span", "mmsi", `MMSI ${mmsiText(vessel)}`);
-  const about = [vessel.type, motionText(vessel)].filter(Boolean).join(", ");
+  const about = [vessel.once && "Seen only once", vessel.type, motionText(motionOf(vessel))].filter(Boolean).join(", ");
   return [
     line(`rank ${vessel.status}`, review && element("span", `verdict ${review}`, REVIEW_NAMES[review])),
     line(

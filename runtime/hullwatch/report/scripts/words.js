@@ -61,7 +61,10 @@ function axisLines({ axis, lat }) {
 const mmsiText = ({ mmsi }) => (mmsi === undefined ? "" : padded(mmsi, 9));
 const bearingText = (degrees) => padded(Math.round(degrees) % 360, 3);
 
-/** The course and the speed that a vessel reports over AIS. */
+/** The course and the speed that a vessel reports over AIS, or else those of its track. */
+const motionOf = ({ course, speed, trackCourse, trackSpeed }) =>
+  speed === undefined && course === undefined ? { course: trackCourse, speed: trackSpeed } : { course, speed };
+
 const motionText = ({ course, speed }) =>
   [course !== undefined && `${bearingText(course)}°T`, speed !== undefined && `${speed.toFixed(1)} kn`]
     .filter(Boolean)
