@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from hullwatch.results import Detection, SceneRecord
 from hullwatch.scenes.camera import CameraGeoref, Lens, Pose, TangentPlane
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.measure import measure
+from hullwatch.tracks import track
 from hullwatch.tracks.velocity import KNOT_M_S
 
 SEA = TangentPlane(4.1, 52.0)
@@ -117,3 +120,57 @@ def sightings(
         false = [random.uniform(30, size - 30) + _HULL * (24, 12) for _ in range(random.poisson(whitecaps))]
         pose = telemetry.logged(camera.pose, time_s) if located else None
         yield frame_of([*outlines[shown].clip(0, size), *false], number, time_s, pose), shown + [None] * len(false)
+
+
+def passing_boats(random: np.random.Generator) -> list[Boat]:
+    """Two boats of one size that pass 6 m apart under the camera at 10 s, and two others. All do 5 to 30 knots."""
+    speeds, course = random.uniform(5, 30, 4).tolist(), random.uniform(0, 360)
+    length_m, meeting = random.uniform(6, 14), random.choice([0, 180, random.uniform(20, 160)])
+    first = Boat(0, 0, speeds[0], course, length_m, at_s=10)
+    second = dataclasses.replace(first, speed_kn=speeds[1], course_deg=(course + meeting) % 360)
+    closing = (first.centre(11) - second.centre(11)) + 1e-9
+    east, north = (closing[::-1] * (6, -6) / np.hypot(*closing)).tolist()
+    others = (
+        Boat(*random.uniform(-50, 50, 2).tolist(), speed, random.uniform(0, 360), random.uniform(6, 30), at_s=at_s)
+        for speed, at_s in zip(speeds[2:], (6, 14), strict=True)
+    )
+    return [first, dataclasses.replace(second, east_m=east, north_m=north), *others]
+
+
+def passages(
+    trials: int, fps: float, pitch_deg: float = -90, located: bool = True, first_seed: int = 0
+) -> dict[str, Any]:
+    """The figures of `passing_boats`, each under a drone that flies its own way at up to 12 m/s."""
+    speed_errors, course_errors, counts = [], [], Counter[str]()
+    for seed in range(first_seed, first_seed + trials):
+        random = np.random.default_rng(seed)
+        boats = passing_boats(random)
+        poses = flight(random.uniform(3, 12), random.uniform(0, 360), 200, pitch_deg, random.uniform(-4, 4))
+        times = np.arange(0, 20, 1 / fps).tolist()
+        found, truth = zip(*sightings(boats, poses, times, seed, whitecaps=0.3, located=located), strict=True)
+        tracks, owners = defaultdict[int | None, set[int]](set), defaultdict[int, set[int]](set)
+        for frame, indices in zip(track(found), truth, strict=True):
+            assert isinstance(frame, Detection)
+            for ship, index in zip(frame, indices, strict=True):
+                counts["whitecaps" if index is None else "sightings"] += 1
+                if ship.track_id is None:
+                    continue
+                tracks[index].add(ship.track_id)
+                if index is None:
+                    continue
+                owners[ship.track_id].add(index)
+                if ship.speed_kn is not None and ship.course_deg is not None:
+                    speed_errors.append(abs(ship.speed_kn - boats[index].speed_kn))
+                    course_errors.append(abs((ship.course_deg - boats[index].course_deg + 180) % 360 - 180))
+        counts["whitecap_tracks"] += len(tracks.pop(None, set()) - owners.keys())
+        counts["swaps"] += sum(len(own) > 1 for own in owners.values())
+        counts["breaks"] += sum(len(own) - 1 for own in tracks.values())
+        counts["boats"] += len(tracks)
+    row: dict[str, Any] = {name: counts[name] for name in ("boats", "swaps", "breaks", "whitecaps", "whitecap_tracks")}
+    row["with_speed"] = round(len(speed_errors) / counts["sightings"], 3)
+    for name, errors in (("kn", speed_errors), ("deg", course_errors)):
+        row |= {
+            f"{name}_{label}": round(float(np.percentile(errors, at)), 1) if errors else None
+            for label, at in (("p95", 95), ("max", 100))
+        }
+    return row

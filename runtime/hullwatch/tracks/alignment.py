@@ -14,19 +14,22 @@ from hullwatch.tracks.assignment import pairs_within
 from hullwatch.tracks.matching import likeness
 from hullwatch.tracks.sightings import Sightings
 from hullwatch.tracks.table import STILL_BELOW_M_S, Table
-from hullwatch.tracks.view import View
+from hullwatch.tracks.velocity import fit
+from hullwatch.tracks.view import Step, View
 
 LANDMARKS = 80  # more would cost time and tell no more
-TOLERANCE_ERRORS = 3
+TOLERANCE_ERRORS = 2
 AGREEMENT = 0.4  # the least fraction of the landmarks that must fit
 TURN_FROM = 8  # landmarks; fewer give only a shift
-ROUNDS = 3
+TURN_PRIOR_TOLERANCES = 30  # landmarks that spread less than this hardly turn the map
+SLACKS = (1.5, 1.2, 1.0)  # the tolerance in each round of fitting
+REACH_ERRORS = 4  # the reach, in standard deviations of the shift
 REACH_JITTERS = 10  # how far a frame may be shifted to fit its tracks
 FROM_SHIPS = 6
 BLIND_FROM_SHIPS = 3  # where nothing else tells how the camera moved
 BLIND_REACH, BLIND_JITTER = 0.4, 0.01  # of the picture's diagonal in a second
 RETURN_FROM_SHIPS = 4
-DRIFT_S = 2.0
+AWAY_S = 3.0  # a track that comes back into view after this long is aligned apart from the others
 
 
 class Alignment(NamedTuple):
@@ -40,68 +43,118 @@ class Alignment(NamedTuple):
         return np.column_stack([moved.real, moved.imag])
 
 
+class _Pairs(NamedTuple):
+    """Each landmark with each sighting that could be it."""
+
+    track: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    odds: np.ndarray
+
+
 class Aligner:
     """Moves the tracks onto each frame's sightings, where enough of them agree on how."""
 
     def __init__(self) -> None:
-        self._drift = np.zeros(2)  # the mean shift in a second, lately
+        self._held_by_ships = False
 
     def align(
-        self, table: Table, rows: np.ndarray, seen: Sightings, view: View, step_s: float, blind: bool
+        self, table: Table, rows: np.ndarray, seen: Sightings, view: View, step: Step, time_s: float
     ) -> np.ndarray:
         """Align the tracks in `rows`, and return the jitter that is left in each sighting."""
         if not (len(rows) and len(seen)):
             return seen.jitter
         jitter, reach, fewest = seen.jitter, REACH_JITTERS * float(np.median(seen.jitter)), FROM_SHIPS
-        if blind and not view.plane:
-            diagonal = float(np.hypot(*view.size)) * min(step_s, 1)
+        if step.known_by == "ships" and not view.plane:
+            diagonal = float(np.hypot(*view.size)) * min(step.seconds, 1)
             jitter, reach, fewest = jitter + BLIND_JITTER * diagonal, reach + BLIND_REACH * diagonal, BLIND_FROM_SHIPS
         position, margin = table.position[rows], float(np.median(seen.length))
         among = (position > seen.position.min(axis=0) - margin) & (position < seen.position.max(axis=0) + margin)
-        rows = rows[among.all(axis=1) & ~table.cut[rows]]
-        if found := _fit(table, rows[table.unseen[rows] == 0], seen, reach, fewest):
-            middle = seen.position.mean(axis=0, keepdims=True)
-            self._drift += ((found(middle) - middle)[0] - self._drift * step_s) / max(DRIFT_S, step_s)
+        rows = rows[among.all(axis=1)]
+        rows = rows[view.shows(table.position[rows])]  # a track outside would favour any shift that brings it in
+        whole, found = rows[~table.cut[rows]], None
+        if step.known_by != "pictures":  # those are more exact than any outline
+            found = _fit(table, whole[table.unseen[whole] == 0], seen, time_s, reach, fewest)
+        if found:
             # Telemetry's error is bounded, so a track that is long out of view is best left where that put it.
-            moved = ~table.ended if view.plane else slice(None)
+            moved = time_s - table.seen_s <= AWAY_S if view.plane else np.ones(len(table), bool)
+            moved[rows[~table.ended[rows]]] = True
             table.position[moved] = found(table.position[moved])
             jitter = np.zeros(len(seen))
-        else:
-            # A fleet that sails together was held still by aligning on it. Its tracks must now move by themselves.
-            if np.hypot(*self._drift) > STILL_BELOW_M_S * np.median(seen.metre):
-                table.velocity[~table.ended & (table.hits > 1)] += self._drift
-            self._drift = np.zeros(2)
-        if found := _fit(table, rows[table.ended[rows]], seen, 2 * reach, RETURN_FROM_SHIPS):
-            middle = table.position[rows[table.ended[rows]]].mean(axis=0, keepdims=True)
-            table.position[table.ended] += found(middle) - middle
+        elif self._held_by_ships and view.plane:
+            _release(table, time_s, float(np.median(np.hypot(seen.error, seen.jitter))))
+        self._held_by_ships = found is not None
+        away = (time_s - table.seen_s > AWAY_S) & (table.unseen > 0)
+        if len(back := whole[away[whole]]) >= RETURN_FROM_SHIPS:
+            here = rows[~away[rows]]
+            free = np.ones(len(seen), bool)
+            free[pairs_within(table.position[here], table.beam[here] / 2, seen.position)[1]] = False
+            if found := _fit(table, back, seen, time_s, 2 * reach, RETURN_FROM_SHIPS, free):
+                middle = table.position[back].mean(axis=0, keepdims=True)
+                table.position[away] += found(middle) - middle
         return jitter
 
 
-def _fit(table: Table, rows: np.ndarray, seen: Sightings, reach: float, fewest: int) -> Alignment | None:
-    """The similarity, within `reach`, that lays the tracks in `rows` on the sightings, if at least `fewest` agree."""
+def _release(table: Table, time_s: float, error_m: float) -> None:
+    """A fleet that sails together was held still by aligning on it. Its tracks must now move by themselves."""
+    rows = np.flatnonzero(table.still & ~table.fresh & (time_s - table.seen_s <= AWAY_S))
+    velocity, error = fit(table.history[rows], time_s, np.full(len(rows), error_m))
+    under_way = np.hypot(*velocity.T) > STILL_BELOW_M_S + 3 * error
+    table.velocity[rows[under_way]] = velocity[under_way]
+
+
+def _fit(
+    table: Table,
+    rows: np.ndarray,
+    seen: Sightings,
+    time_s: float,
+    reach: float,
+    fewest: int,
+    free: np.ndarray | None = None,
+) -> Alignment | None:
+    """The similarity, within `reach`, that lays the tracks in `rows` on the (`free`) sightings, if `fewest` agree."""
     if min(len(rows), len(seen)) < fewest:
         return None
     rows = rows[:: math.ceil(len(rows) / LANDMARKS)]
     tolerance = TOLERANCE_ERRORS * float(np.median(seen.error))
     track, ship = pairs_within(table.position[rows], reach + tolerance, seen.position)
-    alike = (likeness(table, rows[track], seen, ship) > 2) & ~seen.cut[ship]
-    track, ship = track[alike], ship[alike]
-    if len(track) < fewest:
+    odds = likeness(table, rows[track], seen, ship, time_s)
+    alike = (odds > 1) & ~seen.cut[ship] & (True if free is None else free[ship])
+    if alike.sum() < fewest:
         return None
-    start, end = _complex(table.position[rows[track]]), _complex(seen.position[ship])
-    found = Alignment(1, _commonest(end - start, tolerance))
-    for slack in np.linspace(2, 1, ROUNDS):
-        fits = abs(found.factor * start + found.shift - end) < slack * tolerance
-        if (agreeing := len(np.unique(track[fits]))) < max(fewest, AGREEMENT * len(rows) / slack):
-            return None
-        before, after = start[fits], end[fits]
-        offsets, factor = before - before.mean(), 1 + 0j
+    pairs = _Pairs(
+        track[alike], _complex(table.position[rows[track[alike]]]), _complex(seen.position[ship[alike]]), odds[alike]
+    )
+    # Rows of berths repeat, so the commonest shift may be a berth out. It must do better than none at all.
+    best, most = None, -np.inf
+    for shift in (0, _commonest(pairs.end - pairs.start, tolerance)):
+        found, agreeing, evidence = _refine(pairs, Alignment(1, shift), tolerance)
+        middle = pairs.start.mean()
+        evidence -= (REACH_ERRORS * abs((found.factor - 1) * middle + found.shift) / reach) ** 2 / 2
+        if agreeing >= max(fewest, AGREEMENT * len(rows)) and evidence > most:
+            best, most = found, evidence
+    return best
+
+
+def _refine(pairs: _Pairs, found: Alignment, tolerance: float) -> tuple[Alignment, int, float]:
+    """Iterate closest points. Returns the alignment, how many tracks fit it, and its log-likelihood ratio."""
+    start, end = pairs.start, pairs.end
+    for slack in (*SLACKS, None):
+        squares = abs(found.factor * start + found.shift - end) ** 2 / (tolerance * (slack or 1)) ** 2
+        weights = pairs.odds * np.exp(-2 * squares)
+        of_track = np.bincount(pairs.track, weights)
+        agreeing = int(np.sum(of_track > 1))
+        if slack is None or not agreeing:
+            break
+        weights /= 1 + of_track[pairs.track]
+        before, after = weights @ start / weights.sum(), weights @ end / weights.sum()
+        factor = 1 + 0j
         if agreeing >= TURN_FROM:
-            # The prior keeps a tight cluster of boats from turning the whole map.
-            prior = (30 * tolerance) ** 2
-            factor = (np.vdot(offsets, after - after.mean()) + prior) / (np.vdot(offsets, offsets).real + prior)
-        found = Alignment(factor, after.mean() - factor * before.mean())
-    return found
+            prior = (TURN_PRIOR_TOLERANCES * tolerance) ** 2
+            offsets = weights * (start - before)
+            factor = (np.vdot(offsets, end - after) + prior) / (np.vdot(offsets, start - before).real + prior)
+        found = Alignment(factor, after - factor * before)
+    return found, agreeing, float(np.log1p(of_track).sum())
 
 
 def _commonest(shifts: np.ndarray, tolerance: float) -> complex:

@@ -18,7 +18,7 @@ from hullwatch.scenes.scene import overview
 from hullwatch.scenes.video import THUMBNAIL_PX, thumbnail_of
 from hullwatch.tracks.tracker import Tracked, Tracker, seconds_of
 
-HINDSIGHT_S, HINDSIGHT_FRAMES = 6.0, 6  # a frame is held until both have passed
+HINDSIGHT_S, HINDSIGHT_FRAMES = 10.0, 6  # a frame is held until both have passed
 LONGEST_PAUSE_S = 600.0  # between two photographs of one run
 WHOLE_SECONDS_ERROR_S = 12**-0.5  # the standard deviation of a time that was cut to the second
 SAME_SECOND_S = 0.5

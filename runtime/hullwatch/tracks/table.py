@@ -7,15 +7,17 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from hullwatch.tracks.assignment import pairs_within
 from hullwatch.tracks.sightings import Sightings
 from hullwatch.tracks.velocity import empty_history
 
 FIRST_SPEED_M_S = 10.0  # the standard deviation of a new track's speed, if it is under way at all
 ACCELERATION_M_S2 = 0.3
-TURN_RAD_S = 0.12  # a turn accelerates a vessel in proportion to its speed
+TURN_RAD_S = 0.03  # a turn too slight to show in its keel accelerates a vessel in proportion to its speed
 STILL_BELOW_M_S = 1.0
 SWING_M2_S = 0.02  # how fast the variance of a moored vessel's position grows while it is not seen
 LONG_STEP_S = 6.0  # over which the noise in a still track's velocity would carry it out of its berth
+ON_HULL_BEAMS = 0.6
 SHAPE_GAIN = 0.3
 
 
@@ -34,7 +36,9 @@ class Table:
     length: np.ndarray
     beam: np.ndarray
     cut: np.ndarray  # it has not been seen whole yet
+    fresh: np.ndarray  # nothing is known of its velocity yet
     metre: np.ndarray
+    born_s: np.ndarray
     seen_s: np.ndarray
     hits: np.ndarray
     unseen: np.ndarray  # frames since the last hit
@@ -58,6 +62,8 @@ class Table:
             position_var=variance,
             covariance=np.zeros(n),
             velocity_var=(FIRST_SPEED_M_S * seen.metre[rows]) ** 2,
+            fresh=np.ones(n, bool),
+            born_s=np.full(n, time_s),
             seen_s=np.full(n, time_s),
             hits=np.ones(n, int),
             ended=np.zeros(n, bool),
@@ -79,12 +85,12 @@ class Table:
 
     @property
     def still(self) -> np.ndarray:
-        """Which tracks show no sign of being under way. Those seen once are among them."""
+        """Which tracks show no sign of being under way. The fresh are among them."""
         return np.hypot(*self.velocity.T) < np.maximum(STILL_BELOW_M_S * self.metre, 2 * np.sqrt(self.velocity_var))
 
     def predict(self, step_s: float) -> None:
         """Move on in time. A still track that is not seen waits where it is, and does not drift off on its noise."""
-        waiting = (self.hits == 1) | (self.still & ((self.unseen > 0) | (step_s > LONG_STEP_S)))
+        waiting = self.fresh | (self.still & ((self.unseen > 0) | (step_s > LONG_STEP_S)))
         self.position_var += waiting * SWING_M2_S * self.metre**2 * step_s
         dt = np.where(waiting, 0, step_s)
         noise = (ACCELERATION_M_S2 * self.metre + TURN_RAD_S * np.hypot(*self.velocity.T)) ** 2
@@ -94,7 +100,7 @@ class Table:
         self.velocity_var += dt * noise
 
     def set_off(self, rows: np.ndarray, under_way: np.ndarray, time_s: float) -> None:
-        """Choose the prior velocity of tracks that are seen for the second time, and catch up on their prediction."""
+        """Choose the prior velocity of fresh tracks that are seen again, and catch up on their prediction."""
         dt = time_s - self.seen_s[rows]
         self.velocity_var[rows] = variance = (
             np.where(under_way, 3 * FIRST_SPEED_M_S, STILL_BELOW_M_S) * self.metre[rows]
@@ -102,18 +108,31 @@ class Table:
         self.covariance[rows] = variance * dt
         self.position_var[rows] += variance * dt**2
 
+    def allow_for_turns(self, rows: np.ndarray, velocity_var: np.ndarray, time_s: float) -> None:
+        """Widen the prediction of tracks whose velocity changed, on average halfway since they were last seen."""
+        dt = (time_s - self.seen_s[rows]) / 2
+        self.velocity_var[rows] += velocity_var
+        self.covariance[rows] += velocity_var * dt
+        self.position_var[rows] += velocity_var * dt**2
+
     def correct(
         self, rows: np.ndarray, seen: Sightings, ships: np.ndarray, variance: np.ndarray, time_s: float
     ) -> None:
         """Update the tracks in `rows` with the sightings in `ships`, whose positions have these variances."""
         total = self.position_var[rows] + variance
-        position_gain, velocity_gain = self.position_var[rows] / total, self.covariance[rows] / total
         innovation = seen.position[ships] - self.position[rows]
+        # The centre of a hull that is crossing the picture's edge moves though the vessel does not.
+        entering, leaving = self.cut[rows], seen.cut[ships] & ~self.cut[rows]
+        hidden = np.hypot(self.length[rows] - seen.length[ships], self.beam[rows] - seen.beam[ships]) / 2
+        innovation *= (1 - leaving * hidden / np.hypot(*innovation.T).clip(1e-9)).clip(0)[:, None]
+        position_gain = np.where(entering, 1, self.position_var[rows] / total)
+        velocity_gain = self.covariance[rows] / total * ~(entering | leaving)
         self.position[rows] += position_gain[:, None] * innovation
         self.velocity[rows] += velocity_gain[:, None] * innovation
         self.velocity_var[rows] -= velocity_gain * self.covariance[rows]
         self.covariance[rows] *= 1 - position_gain
-        self.position_var[rows] *= 1 - position_gain
+        self.position_var[rows] = np.where(entering, variance, self.position_var[rows] * (1 - position_gain))
+        self.fresh[rows] = entering
         # A cut outline tells nothing of a vessel that has been seen whole, and is the best so far of any other.
         gain = np.where(self.cut[rows], 1, np.where(seen.cut[ships], 0, SHAPE_GAIN))
         for name in ("length", "beam", "metre"):
@@ -122,6 +141,14 @@ class Table:
         self.cut[rows] &= seen.cut[ships]
         self.seen_s[rows], self.unseen[rows], self.ended[rows] = time_s, 0, False
         self.hits[rows] += 1
+
+    def lie_on_others(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether the centre of each track in `rows` is on the hull of one of the `others`."""
+        other, row = pairs_within(self.position[others], self.length[others] / 2, self.position[rows])
+        other = others[other]
+        offset = self.position[rows[row]] - self.position[other]
+        abeam = abs(offset[:, 0] * self.keel[other, 1] - offset[:, 1] * self.keel[other, 0])
+        return np.bincount(row[abeam < self.beam[other] * ON_HULL_BEAMS], minlength=len(rows)) > 0
 
     def warp(self, mapping: Callable[[np.ndarray], np.ndarray], with_history: bool) -> None:
         """Carry every track to another map. One that has no place there gets a position of NaN."""

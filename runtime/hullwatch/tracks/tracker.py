@@ -26,6 +26,8 @@ LONGEST_COAST_S = 60.0  # or for this long, however few the frames
 TRIAL_S, TRIAL_MISSES = 1.0, 5  # an unconfirmed track is given up when it has been missed for both
 REMEMBER_S = 1200.0  # a moored vessel that comes back into view within this time has its old track
 MOST_REMEMBERED = 4000
+STEADY_S = 2.0
+SURE_LOG_ODDS = 7.0  # from which a second sighting confirms a track
 SHORTEST_STEP_S = 0.001
 
 _FIELDS = [one.name for one in dataclasses.fields(Ship)]
@@ -83,7 +85,7 @@ class Tracker:
         view = View.of(detection, detection.thumbnail if picture is None else thumbnail_of(picture), before)
         seen = sightings_of(detection, view.plane)
         self._view, self._time_s = view, time_s
-        step = Step(None, None, "telemetry" if view.plane else "pictures")
+        step = Step(None, None, "telemetry" if view.plane else "pictures", step_s)
         if before is not None:
             step = self._follower.step(before, view, step_s)
             table.predict(step_s)
@@ -94,16 +96,17 @@ class Tracker:
         ended = self._end_tracks()
 
         candidates = np.flatnonzero(~self._given_up())
-        jitter = self._aligner.align(table, candidates, seen, view, step_s, blind=step.known_by == "ships")
-        matches = match(table, candidates, seen, jitter, time_s)
+        jitter = self._aligner.align(table, candidates, seen, view, step, time_s)
+        shown_before = np.zeros(len(seen), bool)
+        if before is not None and len(seen) and step_s <= LONGEST_LEAP_S:
+            shown_before = before.shows(step.back(seen.position) if step.back else seen.position, seen.length / 2)
+        matches = match(table, candidates, seen, jitter, ~shown_before, time_s)
         self._continue_tracks(view, seen, matches)
         rows = np.full(len(seen), -1)
         rows[matches.ships] = matches.rows
         if len(new := np.flatnonzero(rows < 0)):
             rows[new] = self._start_tracks(seen, new, jitter)
-            if before is not None and step_s <= LONGEST_LEAP_S:
-                earlier = step.back(seen.position[new]) if step.back else seen.position[new]
-                table.misses[rows[new]] = before.shows(earlier, seen.length[new] / 2)
+            table.misses[rows[new]] = shown_before[new]
         self._confirm(rows[np.array([ship.mmsi is not None for ship in detection], bool)])
         if view.plane:
             velocity.record(table.history, rows[~seen.cut], time_s, seen.position[~seen.cut])
@@ -147,15 +150,22 @@ class Tracker:
 
     def _continue_tracks(self, view: View, seen: Sightings, matches: Matches) -> None:
         table = self._table
-        second = table.hits[matches.rows] == 1
-        table.set_off(matches.rows[second], matches.under_way[second], self._time_s)
+        fresh, second = table.fresh[matches.rows], table.hits[matches.rows] == 1
+        table.set_off(matches.rows[fresh], matches.under_way[fresh], self._time_s)
+        table.allow_for_turns(matches.rows, matches.turn, self._time_s)
         table.unseen += 1
         table.correct(matches.rows, seen, matches.ships, matches.variance, self._time_s)
         lately = self._time_s - table.seen_s <= LONGEST_LEAP_S  # later on, it may simply have sailed away
         if len(doubtful := np.flatnonzero((table.track_id == 0) & (table.unseen > 0) & lately)):
             table.misses[doubtful] += view.shows(table.position[doubtful], table.length[doubtful] / 2)
         # Two whitecaps can pass for one boat under way, but three seldom lie in step on a line.
-        self._confirm(matches.rows[~second | ~matches.under_way])
+        sure = ~second | (~matches.under_way & (matches.log_odds > SURE_LOG_ODDS))
+        if len(rows := matches.rows[sure & (table.track_id[matches.rows] == 0)]):
+            # An outline that breaks in two now and then is still one vessel. Two that were taken for one stay apart.
+            steady = (self._time_s - table.born_s[rows] >= STEADY_S) & (table.hits[rows] > 2 * table.misses[rows])
+            self._confirm(
+                rows[steady | ~table.lie_on_others(rows, np.flatnonzero((table.track_id > 0) & ~table.ended))]
+            )
 
     def _start_tracks(self, seen: Sightings, ships: np.ndarray, jitter: np.ndarray) -> np.ndarray:
         rows = len(self._table) + np.arange(len(ships))

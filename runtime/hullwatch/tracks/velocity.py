@@ -10,9 +10,10 @@ import numpy as np
 
 KNOT_M_S = 1852 / 3600
 SLOTS = 32
-SLOT_S = 0.4  # positions within this time are averaged, so that the history spans as long at any frame rate
+SLOT_S = 0.7  # positions within this time are averaged, so that the history spans as long at any frame rate
 PRIOR_WEIGHT = 3  # the expected error of a position counts as this many residuals
-LARGEST_ERROR_M_S = 0.35  # a speed with a larger standard error is unknown
+LARGEST_ERROR_M_S = 0.4  # a speed with a larger standard error is unknown
+CURVE_PER_SPEED = 0.06
 COURSE_FROM_ERRORS = 4  # a speed under this many standard errors gives no course
 COURSE_FROM_M_S = 0.5
 _TIME, _POSITION, _COUNT = 0, slice(1, 3), 3
@@ -58,11 +59,17 @@ def fit(
     east, north = (stx - st * sx / n) / spread, (sty - st * sy / n) / spread
     speed2 = east * east + north * north
     residual = (squares - (sx * sx + sy * sy) / n - speed2 * spread).clip(0)
-    expected = error_m**2 + speed2 * clock_error_s**2
+    # The errors of the positions that one slot averages are in part the same error.
+    expected = error_m**2 / np.sqrt(running_sum @ count / n).clip(1) + speed2 * clock_error_s**2
     variance = (PRIOR_WEIGHT * expected + residual) / (PRIOR_WEIGHT + 2 * (n - 2).clip(0)) / spread
     variance[~used | (spread <= 1e-9)] = np.inf
     best = variance.argmin(axis=0), np.arange(len(history))
-    return np.column_stack([east[best], north[best]]), np.sqrt(variance[best])
+    # In a hard turn every line has residuals, which are the curve and not noise. Some are put up with.
+    error = np.sqrt(variance[best])
+    turning = error < CURVE_PER_SPEED * np.sqrt(speed2[best])
+    return np.column_stack([east[best], north[best]]), np.where(
+        turning, np.minimum(error, np.sqrt((expected / spread)[best])), error
+    )
 
 
 def speed_and_course(velocity: np.ndarray, error: np.ndarray) -> tuple[list[float | None], list[float | None]]:

@@ -49,9 +49,10 @@ class View:
     def to_map(self, pixels: np.ndarray) -> np.ndarray:
         return self.plane.offsets(self.georef.lonlat(pixels))[:, :2] if self.georef and self.plane else pixels
 
-    def shows(self, points: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    def shows(self, points: np.ndarray, margin: np.ndarray | None = None) -> np.ndarray:
         """Whether each point of the map lies in the picture, by more than its `margin` in the map's unit."""
-        pixels = self.to_pixels((points + _CORNERS[:, None] * margin[:, None]).reshape(-1, 2)).reshape(4, -1, 2)
+        probes = points[None] if margin is None else points + _CORNERS[:, None] * margin[:, None]
+        pixels = self.to_pixels(probes.reshape(-1, 2)).reshape(probes.shape)
         return ((pixels >= 0) & (pixels <= self.size)).all(axis=(0, 2))
 
 
@@ -61,6 +62,7 @@ class Step(NamedTuple):
     forward: Mapping | None
     back: Mapping | None
     known_by: str  # telemetry, pictures, or ships where neither tells
+    seconds: float
 
 
 class CameraFollower:
@@ -72,8 +74,8 @@ class CameraFollower:
     def step(self, before: View, after: View, step_s: float) -> Step:
         if before.plane and after.plane:
             if before.plane is after.plane:
-                return Step(None, None, "telemetry")
-            return Step(_replane(before.plane, after.plane), _replane(after.plane, before.plane), "telemetry")
+                return Step(None, None, "telemetry", step_s)
+            return Step(_replane(before.plane, after.plane), _replane(after.plane, before.plane), "telemetry", step_s)
         motion, known_by = np.eye(3) + self._rate * min(step_s, LONGEST_GUESS_S), "ships"
         if not 0.5 < np.linalg.det(motion) < 2:
             motion = np.eye(3)
@@ -85,7 +87,9 @@ class CameraFollower:
                 motion, known_by = np.linalg.inv(second) @ found @ first, "pictures"
                 self._rate = (motion / motion[2, 2] - np.eye(3)) / step_s
         homography = _from_widths(after.size[0]) @ motion @ np.linalg.inv(_from_widths(before.size[0]))
-        return Step(_through(before, homography, after), _through(after, np.linalg.inv(homography), before), known_by)
+        return Step(
+            _through(before, homography, after), _through(after, np.linalg.inv(homography), before), known_by, step_s
+        )
 
 
 def _replane(old: TangentPlane, new: TangentPlane) -> Mapping:

@@ -79,6 +79,7 @@ function filterVessels(keepPlace = false) {
   const whenEmpty = candidates.length ? "No vessel passes the filters." : `${finding}.`;
   vesselList.show(candidates.filter(chart.passes), whenEmpty, keepPlace);
   if (chart.selected && !vesselList.items.includes(rowOf(chart.selected))) selectVessel(null);
+  else vesselList.select(rowOf(chart.selected));
   chart.redraw();
   sayShown();
 }
