@@ -17,6 +17,7 @@ from hullwatch_bench.commands import (
     scene,
     speed,
     station,
+    tracks,
     wide,
 )
 
@@ -35,6 +36,7 @@ for command in (
     accuracy,
     robustness,
     camera,
+    tracks,
     review,
     ais,
 ):

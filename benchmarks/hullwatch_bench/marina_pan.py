@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,11 +13,11 @@ import cv2
 import numpy as np
 
 from hullwatch.detector import Detector
-from hullwatch.results import Detection, Failure
+from hullwatch.errors import HullwatchError
+from hullwatch.options import Options
+from hullwatch.results import Detection
 from hullwatch.scenes.camera import CameraGeoref, Pose
-from hullwatch.scenes.in_memory import camera_frame
 from hullwatch.scenes.simulated_camera import Ground, render
-from hullwatch.scenes.video import read_frames
 from hullwatch.ships.count import VesselCount
 from hullwatch.tracks import track
 from hullwatch_bench.traffic import LENS, Telemetry
@@ -60,17 +61,13 @@ def film(ground: Ground, route: Route, fps: float, path: Path) -> list[Pose]:
     return poses
 
 
-def detect(
-    detector: Detector, path: Path, poses: Sequence[Pose], fps: float, telemetry: bool
-) -> Iterator[Detection | Failure]:
-    if not telemetry:
-        yield from detector.detect_many([path], fps=fps, gsd=CameraGeoref(poses[0], LENS, HEIGHT_PX, WIDTH_PX).gsd_m)
-        return
-    log = Telemetry(np.random.default_rng(0))
-    for frame, pose in zip(read_frames(path, fps), poses, strict=True):
-        found = detector.detect(camera_frame(frame.rgb, log.logged(pose, frame.seconds), LENS))
-        scene = dataclasses.replace(found.scene, video_frame=frame.number, video_s=frame.seconds)
-        yield dataclasses.replace(found, scene=scene, image=None)
+def write_log(poses: Sequence[Pose], fps: float, path: Path) -> None:
+    """The flight log of a drone whose telemetry has the usual errors."""
+    telemetry, rows = Telemetry(np.random.default_rng(0)), []
+    for number, pose in enumerate(poses):
+        rows.append([number / fps, *dataclasses.astuple(telemetry.logged(pose, number / fps))[:6], LENS.fov_deg])
+    header = "video_time,lon,lat,height_above_water,gimbal_yaw,gimbal_pitch,gimbal_roll,fov"
+    np.savetxt(path, rows, "%.8f", ",", header=header, comments="")
 
 
 def score(
@@ -106,11 +103,19 @@ def score(
 
 
 def pans(
-    detector: Detector, ground: Ground, boats: Sequence[np.ndarray], rates: Sequence[float], folder: Path
+    options: Options, ground: Ground, boats: Sequence[np.ndarray], rates: Sequence[float], folder: Path
 ) -> Iterator[dict[str, Any]]:
-    for route in ROUTES:
-        for fps in rates:
-            poses = film(ground, route, fps, path := folder / "pan.mp4")
-            for telemetry in (True, False):
-                frames = [found for found in track(detect(detector, path, poses, fps, telemetry))]
-                yield {"route": route.name, "fps": fps, "telemetry": telemetry} | score(frames, poses, ground, boats)
+    """Film each route at each rate, and examine every frame, with the flight's log and without."""
+    video, log = folder / "pan.mp4", folder / "flight-log.csv"
+    for route, fps in itertools.product(ROUTES, rates):
+        poses = film(ground, route, fps, video)
+        write_log(poses, fps, log)
+        gsd_m = CameraGeoref(poses[0], LENS, HEIGHT_PX, WIDTH_PX).gsd_m
+        for given in ({"telemetry": log}, {"gsd": gsd_m}):
+            with Detector(options=options, **{"gsd": None, "fps": fps} | given) as detector:
+                results = list(track(detector.detect_many([video])))
+            frames = [found for found in results if isinstance(found, Detection)]
+            if len(frames) < len(poses):
+                raise HullwatchError(f"the simulated video could not be examined: {results[-1]}")
+            row = {"route": route.name, "fps": fps, "telemetry": frames[0].georef is not None}
+            yield row | score(frames, poses, ground, boats)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from hullwatch.results import Detection, SceneRecord
 from hullwatch.scenes.camera import CameraGeoref, Lens, Pose, TangentPlane
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.measure import measure
-from hullwatch.tracks import track
+from hullwatch.tracks import Tracker, track
 from hullwatch.tracks.velocity import KNOT_M_S
 
-SEA = TangentPlane(4.1, 52.0)
+SEA_LON, SEA_LAT = 4.1, 52.0
+SEA = TangentPlane(SEA_LON, SEA_LAT)
 LENS = Lens.from_fov(72)
 HEIGHT_PX, WIDTH_PX = 1080, 1920
 _HULL = np.array([(0.5, 0), (0.25, 0.5), (-0.5, 0.45), (-0.5, -0.45), (0.25, -0.5)])  # forward and to starboard
@@ -130,10 +132,10 @@ def passing_boats(random: np.random.Generator) -> list[Boat]:
     second = dataclasses.replace(first, speed_kn=speeds[1], course_deg=(course + meeting) % 360)
     closing = (first.centre(11) - second.centre(11)) + 1e-9
     east, north = (closing[::-1] * (6, -6) / np.hypot(*closing)).tolist()
-    others = (
-        Boat(*random.uniform(-50, 50, 2).tolist(), speed, random.uniform(0, 360), random.uniform(6, 30), at_s=at_s)
-        for speed, at_s in zip(speeds[2:], (6, 14), strict=True)
-    )
+    others = []
+    for speed, at_s in zip(speeds[2:], (6, 14), strict=True):
+        east_m, north_m = random.uniform(-50, 50, 2).tolist()
+        others.append(Boat(east_m, north_m, speed, random.uniform(0, 360), random.uniform(6, 30), at_s))
     return [first, dataclasses.replace(second, east_m=east, north_m=north), *others]
 
 
@@ -174,3 +176,19 @@ def passages(
             for label, at in (("p95", 95), ("max", 100))
         }
     return row
+
+
+def cost(boats: int, frames: int = 100, fps: float = 15) -> dict[str, Any]:
+    """The processor time that `Tracker.update` takes for a marina under a camera that sways, with telemetry."""
+    side = math.ceil(math.sqrt(boats / 6))
+    berths = [
+        Boat((n % (6 * side) - 3 * side) * 4, (n // (6 * side) - side / 2) * 14, length_m=8 + n * 7 % 11 / 3)
+        for n in range(boats)
+    ]
+    poses = flight(speed_m_s=0.5, course_deg=0, height_m=25 * side, turn_deg_s=0.3)
+    tracker, times_ms = Tracker(), []
+    for frame, _ in sightings(berths, poses, (np.arange(frames) / fps).tolist(), missed=0.02):
+        start = time.process_time()
+        tracker.update(frame)
+        times_ms.append(1000 * (time.process_time() - start))
+    return {"boats": boats, "tracks": len(tracker.active), "ms_a_frame": round(float(np.median(times_ms)), 1)}

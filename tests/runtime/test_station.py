@@ -155,11 +155,14 @@ def test_a_mask_that_detect_wrote_is_no_scene_under_any_name(running, tmp_path):
 
 def test_a_video_gives_one_result(running):
     video = cv2.VideoWriter(str(running.root / "v.avi"), cv2.VideoWriter_fourcc(*"FFV1"), 1, (128, 96))
-    for ships in (1, 2):
+    for ships in (1, 2, 1):
         video.write(np.ascontiguousarray(sea(ships)[..., ::-1]))
     video.release()
     running.drop("v.avi", (running.root / "v.avi").read_bytes())
-    assert [scene["ships"] for scene in running.result("v.avi")["scenes"]] == [1, 2]
+    assert [scene["ships"] for scene in running.result("v.avi")["scenes"]] == [1, 2, 1]
+    assert [ship["properties"]["track_id"] for ship in running.result("v.avi")["features"]] == [1, 1, None, 1]
+    running.until(lambda: "<p>1 seen only once</p>" in (running.out / "index.html").read_text())
+    assert "<b>1 ship</b>" in (running.out / "index.html").read_text()
 
 
 def test_odd_names_stay_names(running):

@@ -113,10 +113,8 @@ def camera_clock(path: Path) -> float | None:
     """When a JPEG or TIFF photograph was taken, in seconds on its camera's own clock, whose zone is unknown."""
     try:
         with path.open("rb") as file:
-            if file.peek(2)[:2] in (b"II", b"MM"):
-                tags = read_exif(file).tags
-            else:
-                tags = exif_of(JpegImageFile(file)).tags
+            is_tiff = file.peek(2)[:2] in (b"II", b"MM")
+            tags = (read_exif(file) if is_tiff else exif_of(JpegImageFile(file))).tags
         taken = datetime.strptime(tags["datetimeoriginal"], "%Y:%m:%d %H:%M:%S").replace(tzinfo=timezone.utc)
     except (OSError, SyntaxError, ValueError, KeyError):
         return None

@@ -7,7 +7,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -60,8 +60,8 @@ class Examiner:
         digest = self._digest(path)
         if digest == job.known:
             return messages.UNCHANGED
-        with closing(self._detector.detect_many([path], names=[job.name], progress=self._heartbeat)) as results:
-            self._found = found = list(track(self._checked(one, deadline) for one in results))
+        results = self._detector.detect_many([path], names=[job.name], progress=self._heartbeat)
+        self._found = found = list(track(self._checked(one, deadline) for one in results))
         errors = [one.cause for one in found if isinstance(one, Failure) and one.cause]
         detections = [detection for detection in found if isinstance(detection, Detection)]
         summary = _summary(detections) | ({"error": str(errors[0])} if errors else {})

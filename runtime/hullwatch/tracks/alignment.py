@@ -20,6 +20,7 @@ from hullwatch.tracks.view import Step, View
 LANDMARKS = 80  # more would cost time and tell no more
 TOLERANCE_ERRORS = 2
 AGREEMENT = 0.4  # the least fraction of the landmarks that must fit
+BEYOND_DOUBT = 0.9  # the fraction at which no other shift is tried
 TURN_FROM = 8  # landmarks; fewer give only a shift
 TURN_PRIOR_TOLERANCES = 30  # landmarks that spread less than this hardly turn the map
 SLACKS = (1.5, 1.2, 1.0)  # the tolerance in each round of fitting
@@ -127,12 +128,15 @@ def _fit(
     )
     # Rows of berths repeat, so the commonest shift may be a berth out. It must do better than none at all.
     best, most = None, -np.inf
-    for shift in (0, _commonest(pairs.end - pairs.start, tolerance)):
+    for voted in (False, True):
+        shift = _commonest(pairs.end - pairs.start, tolerance) if voted else 0
         found, agreeing, evidence = _refine(pairs, Alignment(1, shift), tolerance)
         middle = pairs.start.mean()
         evidence -= (REACH_ERRORS * abs((found.factor - 1) * middle + found.shift) / reach) ** 2 / 2
         if agreeing >= max(fewest, AGREEMENT * len(rows)) and evidence > most:
             best, most = found, evidence
+        if agreeing >= BEYOND_DOUBT * len(rows):
+            break
     return best
 
 

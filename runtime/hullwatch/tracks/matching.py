@@ -71,7 +71,9 @@ def match(
     spread = table.position_var[track] + variance[ship] + turn * (unseen_s[track] / 2) ** 2
     leap = (FIRST_SPEED_M_S * table.metre * leap_s)[track] ** 2
 
-    neighbours, new_density = _crowding(seen, revealed)
+    neighbours, lone_density, crowd_density = _crowding(seen)
+    new_fraction = np.where(revealed[ship] & ~table.cut[track], REVEALED_FRACTION, NEW_FRACTION)
+    new_density = lone_density + new_fraction * crowd_density[ship]
     under_way = UNDER_WAY / (1 + neighbours[ship]) ** 2
     staying = (1 - under_way) * _density(along, spread + slip_along, across, spread + slip_across)
     leaving = under_way * _density(
@@ -82,19 +84,19 @@ def match(
     least = np.where(cut, 1, MERGED_OR_SPLIT) * (along < longer**2 / 3) * (across < wider**2 + cut * slip_along)
     # One whitecap taken for a boat that was missed would throw its track off, so an unlike shape counts heavily.
     shape = np.maximum(np.minimum(alike, alike**3), least)
-    log_odds = np.log(((staying + leaving) * shape / new_density[ship]).clip(1e-30))
+    log_odds = np.log(((staying + leaving) * shape / new_density).clip(1e-30))
 
     chosen = assign(track, ship, log_odds + np.log(UNCONFIRMED) * (table.track_id[track] == 0))
     variance = variance[ship] + (slip_along + slip_across) * ~table.cut[track]
     return Matches(*(column[chosen] for column in (track, ship, variance, leaving > staying, turn, log_odds)))
 
 
-def _crowding(seen: Sightings, revealed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sighting's count of neighbours, and how many sightings that continue no track to expect in a unit of area."""
-    radius = NEIGHBOURS_WITHIN_LENGTHS * seen.length
+def _crowding(seen: Sightings) -> tuple[np.ndarray, float, np.ndarray]:
+    """Each sighting's count of neighbours, the density of new things in open water, and that of ships around each."""
+    radius = NEIGHBOURS_WITHIN_LENGTHS * np.maximum(seen.length, seen.cut * np.median(seen.length))
     neighbours = np.bincount(pairs_within(seen.position, radius, seen.position)[0]) - 1
-    anywhere = (0.5 + NEW_FRACTION * np.sum(neighbours == 0)) / seen.area
-    return neighbours, anywhere + np.where(revealed, REVEALED_FRACTION, NEW_FRACTION) * neighbours / (np.pi * radius**2)
+    lone = (0.5 + NEW_FRACTION * np.count_nonzero(neighbours == 0)) / seen.area
+    return neighbours, float(lone), neighbours / (np.pi * radius**2)
 
 
 def likeness(table: Table, track: np.ndarray, seen: Sightings, ship: np.ndarray, time_s: float) -> np.ndarray:

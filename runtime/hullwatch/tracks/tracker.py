@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from operator import attrgetter
 
 import numpy as np
 
@@ -29,10 +29,6 @@ MOST_REMEMBERED = 4000
 STEADY_S = 2.0
 SURE_LOG_ODDS = 7.0  # from which a second sighting confirms a track
 SHORTEST_STEP_S = 0.001
-
-_FIELDS = [one.name for one in dataclasses.fields(Ship)]
-_TRACK_ID = _FIELDS.index("track_id")  # speed_kn and course_deg follow it
-_values = attrgetter(*_FIELDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,16 +93,16 @@ class Tracker:
 
         candidates = np.flatnonzero(~self._given_up())
         jitter = self._aligner.align(table, candidates, seen, view, step, time_s)
-        shown_before = np.zeros(len(seen), bool)
-        if before is not None and len(seen) and step_s <= LONGEST_LEAP_S:
-            shown_before = before.shows(step.back(seen.position) if step.back else seen.position, seen.length / 2)
-        matches = match(table, candidates, seen, jitter, ~shown_before, time_s)
+        earlier = step.back(seen.position) if step.back else seen.position
+        revealed = ~before.shows(earlier) if before and step_s <= LONGEST_LEAP_S else np.ones(len(seen), bool)
+        matches = match(table, candidates, seen, jitter, revealed, time_s)
         self._continue_tracks(view, seen, matches)
         rows = np.full(len(seen), -1)
         rows[matches.ships] = matches.rows
         if len(new := np.flatnonzero(rows < 0)):
             rows[new] = self._start_tracks(seen, new, jitter)
-            table.misses[rows[new]] = shown_before[new]
+            if before and len(new := new[~revealed[new]]):
+                table.misses[rows[new]] = before.shows(earlier[new], seen.length[new] / 2)
         self._confirm(rows[np.array([ship.mmsi is not None for ship in detection], bool)])
         if view.plane:
             velocity.record(table.history, rows[~seen.cut], time_s, seen.position[~seen.cut])
@@ -187,13 +183,18 @@ class Tracker:
         if frame.detection.georef is not None and len(rows):
             found, doubt = velocity.fit(self._table.history[rows], frame.time_s, frame.error, self._clock_error_s)
             speeds, courses = velocity.speed_and_course(found, np.where(ids > 0, doubt, np.inf))
-        ships = tuple(  # `dataclasses.replace` would take longer than all the tracking
-            Ship(*old[:_TRACK_ID], *new, *old[_TRACK_ID + 3 :])
-            for old, *new in zip(
-                map(_values, frame.detection), [i or None for i in ids.tolist()], speeds, courses, strict=True
-            )
-        )
+        track_ids = [track_id or None for track_id in ids.tolist()]
+        ships = _replaced(frame.detection.ships, track_id=track_ids, speed_kn=speeds, course_deg=courses)
         return dataclasses.replace(frame, detection=dataclasses.replace(frame.detection, ships=ships))
+
+
+def _replaced(ships: Sequence[Ship], **columns: Iterable[object]) -> tuple[Ship, ...]:
+    """`dataclasses.replace` for each ship. That would take as long as all the tracking, so this fills slot by slot."""
+    copies = tuple(object.__new__(Ship) for _ in ships)
+    for name in Ship.__slots__:
+        slot = getattr(Ship, name)
+        deque(map(slot.__set__, copies, columns[name] if name in columns else map(slot.__get__, ships)), maxlen=0)
+    return copies
 
 
 def seconds_of(detection: Detection) -> float:
