@@ -81,13 +81,15 @@ class Run:
         return round(time.monotonic() - start, 1)
 
     def memory_mb(self) -> float:
-        """Of the station, its worker and its decoder, with each shared page counted once."""
+        """What the station, its worker and its decoder have allocated. Files' pages come and go with other programs."""
         total_kb, pid = 0, self.process.pid
         for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError, StopIteration):
+            with suppress(OSError):
                 if int(stat.read_text().rpartition(")")[2].split()[3]) == pid:  # the session
                     lines = stat.with_name("smaps_rollup").read_text().splitlines()
-                    total_kb += next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+                    total_kb += sum(
+                        int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem"))
+                    )
         return total_kb * 1024 / 1e6
 
 

@@ -1,8 +1,10 @@
 """What a station on a stream keeps and shows: results by the minute, the list of vessels, identities and the page."""
 
+import gc
 import json
 import os
 import time
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -95,6 +97,19 @@ def test_a_track_keeps_its_name_between_matches_and_for_a_while_but_never_shares
     verdicts = [{"track_id": 1}, {"track_id": 2}]
     assert (mmsis(5), mmsis(12)) == ([None, 7], [None, None])
     known.close()
+
+
+def test_writing_the_page_keeps_no_picture_for_the_garbage_collector():
+    picture = RGB.copy()
+    kept, detection = weakref.ref(picture), frame({})
+    detection = replace(detection, scene=replace(detection.scene, time="2024-06-01T12:00:00Z"))
+    gc.disable()
+    try:
+        assert "base64" in render_script(Snapshot("running", [], detection, picture, False), NOW)
+        del picture
+        assert kept() is None
+    finally:
+        gc.enable()
 
 
 def test_a_position_is_written_as_a_navigator_reads_it():

@@ -41,9 +41,10 @@ def render(
 
 
 def render_macro(template: str, name: str, values: dict[str, Any]) -> Markup:
-    """One part of a page, without the white space of its template."""
-    macro = getattr(_templates().get_template(template).make_module(values), name)
-    return Markup(re.sub(r"\n\s*", " ", macro()).strip())
+    """One part of a page, without the white space of its template. The macro takes those values that it names."""
+    # A module made with the values would hold them, pictures and all, in a cycle until the next collection.
+    macro = getattr(_templates().get_template(template).module, name)
+    return Markup(re.sub(r"\n\s*", " ", macro(*(values[argument] for argument in macro.arguments))).strip())
 
 
 def visible(text: str) -> str:
