@@ -96,8 +96,9 @@ def test_parts_give_way_to_a_sure_hull_and_not_to_a_doubtful_one():
     assert merged(fine, [(hull(100, 100, 150, 20), 0.6)]) == [(60, 0.5), (70, 0.9)]
 
 
-def test_a_reduced_level_takes_no_closer_look():
-    """Six boats that are too long to be a crowd at full size would be one at a third of it."""
-    rgb = draw(768, 768, [hull(40 + 50 * n, 200, 36, 12, 0) for n in range(6)])
+@pytest.mark.parametrize(("beside", "ships", "tiles"), [([], 6, 2), ([hull(180, 300, 240, 30)], 7, 3)])
+def test_a_reduced_level_looks_closer_only_beside_a_long_hull(beside, ships, tiles):
+    """Six boats that are too long to be a crowd at full size are one at a third of it."""
+    rgb = draw(768, 768, [*(hull(40 + 50 * n, 200, 36, 12, 0) for n in range(6)), *beside])
     looking = replaying(1024, backend=Replay(streams=1), pyramid=Pyramid((3,)), closer_look=CloserLook())
-    assert (len(looking.detect(rgb)), looking.backend.tiles) == (6, 2)
+    assert (len(looking.detect(rgb)), looking.backend.tiles) == (ships, tiles)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -12,20 +13,32 @@ from hullwatch.backends.base import BLOCKS_AT_ONCE
 from hullwatch.bundle import Bundle
 from hullwatch.geometry import Window
 from hullwatch.inference.grid import Tile
-from hullwatch.ships.blob import CORE, quantise
+from hullwatch.ships.blob import CORE, find_blobs, quantise
 
 ZOOM = 2
 COUNT_STEP_PX = 2  # every other row and column is enough to count cores by
 
 
 def look_closer(
-    run: Callable[[np.ndarray], np.ndarray], rgb: np.ndarray, maps: np.ndarray, tile: Tile, bundle: Bundle
+    run: Callable[[np.ndarray], np.ndarray],
+    rgb: np.ndarray,
+    maps: np.ndarray,
+    tile: Tile,
+    bundle: Bundle,
+    shortest_px: float = 0,
 ) -> None:
-    """Draw `maps` again, from enlarged pixels, in each block that holds a crowd. Both arrays cover `tile.seen`."""
+    """Draw `maps` again, from enlarged pixels, in each block that holds a crowd. Both arrays cover `tile.seen`.
+
+    Where only hulls of `shortest_px` are wanted, a crowd matters only beside a blob that long, which may be its boats.
+    """
     look = bundle.closer_look
     if look is None:
         return
     crowded = crowded_blocks(maps, tile, bundle)
+    if crowded and shortest_px:
+        windows = (blob.window for blob in find_blobs(maps, tile.seen, quantise(bundle.thresholds.hull)))
+        long = [window for window in windows if math.hypot(window.height, window.width) >= shortest_px]
+        crowded = [block for block in crowded if any(map(block.overlaps, long))]
     for first in range(0, len(crowded), BLOCKS_AT_ONCE):
         blocks = crowded[first : first + BLOCKS_AT_ONCE]
         crops = np.stack([_enlarged(rgb, tile, block.grown(look.halo_px)) for block in blocks])

@@ -37,10 +37,8 @@ class Model:
     shortest_px: float = 0  # a blob that cannot hold a hull this long is not outlined
 
     def for_level(self, reduction: int) -> Model:
-        """A reduced level answers only for long hulls, so it spends nothing on small boats."""
-        if reduction == 1:
-            return self
-        return replace(self, bundle=replace(self.bundle, closer_look=None), shortest_px=self.bundle.pyramid.shortest_px)
+        """A reduced level answers only for long hulls, so it spends little on small boats."""
+        return self if reduction == 1 else replace(self, shortest_px=self.bundle.pyramid.shortest_px)
 
     @functools.cached_property
     def thresholds(self) -> Thresholds:
@@ -82,7 +80,7 @@ def examine(model: Model, tiles: Sequence[TilePixels], scene: Window) -> dict[Ti
     if whole := [pixels for pixels in tiles if pixels.tile not in examined]:
         batch = whole[0].rgb[None] if len(whole) == 1 else np.stack([pixels.rgb for pixels in whole])
         for pixels, maps in zip(whole, model.maps(batch), strict=True):
-            look_closer(model.maps, pixels.rgb, maps, pixels.tile, model.bundle)
+            look_closer(model.maps, pixels.rgb, maps, pixels.tile, model.bundle, model.shortest_px)
             examined[pixels.tile] = Examined(_outline(model, pixels, maps, scene))
     return examined
 
