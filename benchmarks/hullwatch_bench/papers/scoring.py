@@ -16,7 +16,7 @@ from hullwatch.backends import BackendOptions
 from hullwatch.bundle import Bundle, load_bundle
 from hullwatch.detector import Detector
 from hullwatch.errors import InputError
-from hullwatch.evaluation.evaluate import evaluate
+from hullwatch.evaluation.evaluate import CURVE_FROM, evaluate
 from hullwatch.evaluation.scoring import Tally
 from hullwatch.files import atomic_path
 from hullwatch.labels import Dataset, Sample, Shape
@@ -101,7 +101,8 @@ def _score_tiles(bundle: Bundle, model: Segmenter, samples: Sequence[Sample]) ->
     quads = all(label.shape is Shape.RECTANGLE for sample in samples for label in sample.labels)
     backend = TorchBackend(bundle, BackendOptions(), model)
     backend.batch = max(backend.batch, BATCH_PX // side_px**2)
-    with Detector(bundle, backend=backend, threshold=THRESHOLD) as detector:
+    # The papers threshold pixels alone, so no blob is dropped for its score.
+    with Detector(bundle, backend=backend, threshold=CURVE_FROM) as detector:
         metrics = evaluate(detector, samples, quads=quads).metrics()
     return {key: metrics[key] for key in ("pixels", "ships", "by_size", "size_classes")}
 
