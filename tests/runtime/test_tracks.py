@@ -4,6 +4,7 @@ import csv
 import json
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,7 +17,7 @@ from hullwatch.batch.journal import pack, unpack
 from hullwatch.options import AS_STORED
 from hullwatch_bench.traffic import Boat, flight, passages, sightings
 from made_detections import box, made_detection, write
-from replay import draw, hull, replaying
+from replay import Replay, draw, hull, replaying
 
 HOVER = flight(speed_m_s=0, turn_deg_s=0)
 
@@ -244,3 +245,27 @@ def test_the_report_lists_each_vessel_once_and_marks_all_its_sightings(tmp_path,
     page.select_option("#format", "csv")
     exported = list(csv.DictReader(page.input_value("#preview").splitlines()))
     assert [(row["track_id"], row["speed_kn"]) for row in exported] == [("", ""), ("9", "12.3"), ("", "")]
+
+
+def test_placed_photographs_give_a_boat_under_way_its_speed():
+    frames = []
+    for frame, boats in sightings([Boat(0, 0, 10, 200, at_s=10), Boat(20, 30)], flight(), range(2, 20, 3), missed=0):
+        time = f"2024-06-01T10:00:{frame.scene.video_s:02}Z"
+        frames.append((changed(frame, source=f"{time}.jpg", time=time, video_frame=None, video_s=None), boats))
+    seen = tracked(frames)
+    assert_one_track_each(seen)
+    assert seen[0][2].speed_kn == pytest.approx(10, abs=1) and seen[0][2].course_deg == pytest.approx(200, abs=5)
+
+
+def test_the_benchmarks_pan_counts_a_marina_with_telemetry_and_without(tmp_path, monkeypatch):
+    from hullwatch import Detector, Options
+    from hullwatch.scenes.simulated_camera import Ground
+    from hullwatch_bench import marina_pan
+
+    hulls = [hull(50 + 30 * col, 60 + 90 * row, 50, 18, 10) for row in range(8) for col in range(10)]
+    rgb = draw(760, 400, hulls)
+    rgb[..., 2] = cv2.resize(np.random.default_rng(0).integers(0, 2, (76, 40), np.uint8) * 255, (400, 760))
+    monkeypatch.setattr(marina_pan, "ROUTES", [marina_pan.Route("short", [(0, 0.5, 0.7, 0), (4, 0.5, 0.3, 8)])])
+    monkeypatch.setattr(marina_pan, "Detector", partial(Detector, replaying().bundle, backend=Replay()))
+    rows = list(marina_pan.pans(Options(), Ground(rgb, 4, 52, 0.25), hulls, [1], tmp_path))
+    assert [(row["telemetry"], row["boats"], row["tracks"]) for row in rows] == [(True, 80, 80), (False, 80, 80)]

@@ -28,7 +28,7 @@ REACH_ERRORS = 4  # the reach, in standard deviations of the shift
 REACH_JITTERS = 10  # how far a frame may be shifted to fit its tracks
 FROM_SHIPS = 6
 BLIND_FROM_SHIPS = 3  # where nothing else tells how the camera moved
-BLIND_REACH, BLIND_JITTER = 0.4, 0.01  # of the picture's diagonal in a second
+BLIND_REACH, BLIND_JITTER = 0.4, 0.002  # of the picture's diagonal in a second
 RETURN_FROM_SHIPS = 4
 AWAY_S = 3.0  # a track that comes back into view after this long is aligned apart from the others
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -9,6 +11,7 @@ GRID_POINTS = 200
 FLOW_WINDOW_PX = 15
 FLOW_TOLERANCE_PX = 0.8
 FLOW_AGREEMENT = 0.4  # of the points that could be followed
+SURE_AGREEMENT = 0.8
 FEATURES = 1000
 FEATURE_TOLERANCE_PX = 2.5
 FEWEST_INLIERS = 15
@@ -17,16 +20,26 @@ HOMOGRAPHY_GAIN = 1.15  # it must explain this many times the points that a simi
 LARGEST_ZOOM = 2.5
 
 
-def camera_motion(before: np.ndarray, after: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
+class _Fit(NamedTuple):
+    motion: np.ndarray
+    agreement: float  # the fraction of the points that it explains
+
+
+def camera_motion(
+    before: np.ndarray, after: np.ndarray, guess: np.ndarray, may_have_jumped: bool = True
+) -> np.ndarray | None:
     """The 3x3 homography between two grey thumbnails, or None if they show too little in common, as a calm sea does.
 
     Optical flow from `guess` is quick and exact for a steady camera. Matching features finds a jump or a turn.
     """
-    motion = _by_flow(before, after, guess)
-    if motion is None and (motion := _by_features(before, after)) is not None:
-        refined = _by_flow(before, after, motion)
-        return motion if refined is None else refined
-    return motion
+    flow = _by_flow(before, after, guess)
+    if flow and not (may_have_jumped and flow.agreement < SURE_AGREEMENT):
+        return flow.motion
+    # After a long step, flow can settle on the next row of berths, and a fair part of the picture agrees.
+    if matched := _by_features(before, after):
+        refined = _by_flow(before, after, matched.motion)
+        flow = max(filter(None, (flow, refined)), key=lambda fit: fit.agreement, default=matched)
+    return flow.motion if flow else None
 
 
 def project(homography: np.ndarray, points: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -45,7 +58,7 @@ def _mapped(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     return mapped[:, :2] / mapped[:, 2:]
 
 
-def _by_flow(before: np.ndarray, after: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
+def _by_flow(before: np.ndarray, after: np.ndarray, guess: np.ndarray) -> _Fit | None:
     """The points lie on a grid, not on corners, so that bright boats under way cannot outvote a faint sea."""
     height, width = after.shape
     step = np.sqrt(height * width / GRID_POINTS)
@@ -64,7 +77,7 @@ def _by_flow(before: np.ndarray, after: np.ndarray, guess: np.ndarray) -> np.nda
     return _consensus(origins[shared][followed], ends[followed], after.shape, FLOW_TOLERANCE_PX, needed)
 
 
-def _by_features(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
+def _by_features(before: np.ndarray, after: np.ndarray) -> _Fit | None:
     orb = cv2.ORB.create(FEATURES, nlevels=4, edgeThreshold=16, fastThreshold=10)
     (first, first_codes), (second, second_codes) = (orb.detectAndCompute(picture, None) for picture in (before, after))
     if min(len(first), len(second)) < FEWEST_INLIERS:
@@ -77,7 +90,7 @@ def _by_features(before: np.ndarray, after: np.ndarray) -> np.ndarray | None:
 
 def _consensus(
     starts: np.ndarray, ends: np.ndarray, shape: tuple[int, ...], tolerance_px: float, needed: float
-) -> np.ndarray | None:
+) -> _Fit | None:
     """A similarity where that will do, since a homography's further terms drift when they only fit noise."""
     if len(starts) < needed:
         return None
@@ -98,4 +111,5 @@ def _consensus(
         return None
     depths = np.array([[0, 0, 1], [width, 0, 1], [0, height, 1], [width, height, 1]]) @ motion[2]
     areas = np.linalg.det(motion) / depths**3  # how much each corner of the picture is enlarged
-    return motion if ((areas > LARGEST_ZOOM**-2) & (areas < LARGEST_ZOOM**2)).all() else None
+    plausible = ((areas > LARGEST_ZOOM**-2) & (areas < LARGEST_ZOOM**2)).all()
+    return _Fit(motion, np.count_nonzero(inliers) / len(starts)) if plausible else None

@@ -18,6 +18,7 @@ from hullwatch.tracks.camera_motion import camera_motion, project
 
 Mapping = Callable[[np.ndarray], np.ndarray]
 RECENTRE_FROM_M = 3000  # nearer its centre, a plane's north is true to a tenth of a degree up to 75° of latitude
+JUMP_FROM_S = 0.3
 LONGEST_GUESS_S = 2.0
 _CORNERS = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
 
@@ -82,7 +83,9 @@ class CameraFollower:
         if before.thumbnail is not None and after.thumbnail is not None:
             # OpenCV counts pixels from the centre of the first.
             first, second = _from_widths(before.thumbnail.shape[1], -0.5), _from_widths(after.thumbnail.shape[1], -0.5)
-            found = camera_motion(before.thumbnail, after.thumbnail, second @ motion @ np.linalg.inv(first))
+            found = camera_motion(
+                before.thumbnail, after.thumbnail, second @ motion @ np.linalg.inv(first), step_s > JUMP_FROM_S
+            )
             if found is not None:
                 motion, known_by = np.linalg.inv(second) @ found @ first, "pictures"
                 self._rate = (motion / motion[2, 2] - np.eye(3)) / step_s
