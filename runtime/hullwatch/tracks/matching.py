@@ -81,7 +81,14 @@ def match(
     )
     alike = likeness(table, track, seen, ship, time_s)
     longer, wider = np.maximum(table.length[track], seen.length[ship]), np.maximum(table.beam[track], seen.beam[ship])
-    least = np.where(cut, 1, MERGED_OR_SPLIT) * (along < longer**2 / 3) * (across < wider**2 + cut * slip_along)
+    least = (
+        np.where(cut, 1, MERGED_OR_SPLIT)
+        * (along < longer**2 / 3)
+        * (across < wider**2 + table.cut[track] * slip_along)
+    )
+    # The edge may hide much of a hull's length, but cannot move it abeam, to where another boat is coming into view.
+    abeam = jitter[ship] ** 2 + table.position_var[track] * ~table.cut[track] + LEEWAY_RAD**2 * leap
+    alike *= ~cut | (across < wider**2 + 4 * abeam)
     # One whitecap taken for a boat that was missed would throw its track off, so an unlike shape counts heavily.
     shape = np.maximum(np.minimum(alike, alike**3), least)
     log_odds = np.log(((staying + leaving) * shape / new_density).clip(1e-30))
