@@ -94,6 +94,8 @@ def test_a_video_in_the_inbox_gives_each_vessel_once():
         for frame, ships in enumerate([(tracked(1, lat=1.0), tracked(2, lat=2.0)), (tracked(1, lat=3.0),), ()])
     ]
     assert [target.latitude for target in sentences(lambda senders: senders.send_file(frames))] == [3, 2]
+    frames[2] = dataclasses.replace(frames[2], ships=(tracked(2, lat=None),))  # the telemetry has ended
+    assert [target.latitude for target in sentences(lambda senders: senders.send_file(frames))] == [3, 2]
 
 
 def test_a_track_is_reported_at_intervals_and_is_lost_if_nothing_ends_it():

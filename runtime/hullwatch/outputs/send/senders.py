@@ -86,7 +86,9 @@ class Senders(AbstractContextManager["Senders"]):
             for detection in detections:
                 self.send_scene(detection)
             return
-        last = {ship.track_id: ship for frame in detections for ship in frame if ship.track_id is not None}
+        tracked = [ship for frame in detections for ship in frame if ship.track_id is not None]
+        # A place wins over a later sighting that has none, as when the telemetry ends before the video.
+        last = {ship.track_id: ship for ship in (*tracked, *(ship for ship in tracked if ship.lat is not None))}
         self.send_scene(Detection(tuple(last.values()) or detections[-1].ships, detections[-1].scene))
 
     def states(self) -> list[dict[str, Any]]:
