@@ -22,7 +22,7 @@ LARGE_FROM_M2 = 200
 AREA_NOT_APPLIED = "the scene has no place on the map, so --aoi and --land could not apply"
 INCOMPLETE = "the product came without"
 IN_PIXELS = "it stays in pixels"
-OUT_OF_REACH = "the part of the picture near the horizon or above it was not examined"
+OUT_OF_REACH = "near the horizon ships are seen from the side, so they may be missed and are placed only roughly"
 CLOUDY_FROM = 0.1
 PROPERTIES = (
     "id", "source", "time", "frame", "score", "x_px", "y_px", "length_px", "width_px", "lon", "lat",

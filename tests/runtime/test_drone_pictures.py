@@ -21,7 +21,7 @@ from hullwatch.scenes.sea_view import SeaView
 from hullwatch.scenes.to_rgb import ArrayScene
 from hullwatch.scenes.unexamined import MASKED, decode
 from made_flights import BOATS, GEOD, LENS_24, frame, misses_m, photo, place_of, sea
-from replay import replaying
+from replay import draw, hull, replaying
 
 SEA = sea()
 MIDDLE = (400, 400)
@@ -50,7 +50,7 @@ def test_hulls_are_placed_and_measured_at_any_heading_and_tilt(seed):
     found = detect(camera_frame(frame(SEA, pose, lens), pose, lens))
     assert len(found) == 3 and max(misses_m(SEA, found)) < 0.3
     assert found.scene.frame == "wgs84" and found.scene.nodata == 0
-    assert (found.scene.examined < 1) == (seed == 5)  # at 45 degrees, the wide lens has its far corners out of reach
+    assert found.scene.examined == 1
     for *_, length, beam, axis in BOATS:
         ship = min(found, key=lambda ship: abs(ship.length_m - length))
         assert (ship.length_m, ship.width_m, ship.axis_deg) == pytest.approx((length, beam, axis), abs=1.2)
@@ -66,16 +66,45 @@ def test_a_long_ship_is_measured_truly_though_its_bow_is_twice_as_far_as_its_ste
     assert ship.length_m == pytest.approx(160, abs=3) and misses_m(ground, [ship], [(0, 0)])[0] < 1.5
 
 
-def test_what_is_near_the_horizon_is_said_not_to_be_examined():
+def test_only_the_sky_is_not_examined():
     pose, rgb = with_horizon()
     found = detect(camera_frame(rgb, pose, LENS_24))
     assert len(found) == 3 and max(misses_m(SEA, found)) < 1
-    # Ten degrees below the horizon is two above the middle of the picture, and lower towards its sides.
-    assert 0.46 < found.scene.masked < 0.5 and found.scene.nodata == 0 and OUT_OF_REACH in found.scene.doubts()
+    # Three degrees above the horizon is 15 above the middle: 666 tan 15° = 178 px, and more towards the sides.
+    assert 0.24 < found.scene.masked < 0.255 and found.scene.nodata == 0 and OUT_OF_REACH in found.scene.doubts()
     cells = decode(found.scene.unexamined)
-    assert (cells[: len(cells) * 4 // 10] == MASKED).all() and not cells[len(cells) * 6 // 10 :].any()
+    assert (cells[: len(cells) * 2 // 10] == MASKED).all() and not cells[len(cells) * 3 // 10 :].any()
     far, *_, near = found
     assert far.position_error_m > 1.2 * near.position_error_m
+
+
+def side_on(pose, boats):
+    """A frame of upright boats, each with its range, its bearing, its length and its height."""
+    camera, outlines = CameraGeoref(pose, LENS_24, 720, 960), []
+    for range_m, bearing_deg, length_m, height_m in boats:
+        east, north = np.sin(np.radians(bearing_deg)), np.cos(np.radians(bearing_deg))
+        across, up = (hull(0, 0, length_m, height_m, 90) + (0, height_m / 2)).T
+        rays = [range_m * east + across * north, range_m * north - across * east, up - pose.height_m]
+        outlines.append(camera.project(np.column_stack(rays)))
+    return camera_frame(draw(720, 960, outlines), pose, LENS_24, NOON)
+
+
+def test_ships_near_the_horizon_are_found_as_they_are_without_a_pose_and_placed_by_their_waterline(tmp_path):
+    pose, _ = with_horizon()
+    boats = [(310, -8, 30, 8), (700, 5, 60, 14), (2500, 25, 300, 70)]  # the last stands against the sky
+    source = side_on(pose, boats)
+    reports = (f"244000001,2024-06-01T12:{minute}:00Z,{pose.lat},{pose.lon},0\n" for minute in range(10, 51))
+    (tmp_path / "ais.csv").write_text("mmsi,time,lat,lon,sog\n" + "".join(reports))
+    found = detect(source, ais=tmp_path / "ais.csv")
+    in_pixels = sorted(detect(source.image), key=lambda ship: ship.x_px)
+    for ship, plain, boat in zip(sorted(found, key=lambda ship: ship.x_px), in_pixels, boats, strict=True):
+        bearing_deg, _, range_m = GEOD.inv(pose.lon, pose.lat, ship.lon, ship.lat)
+        assert (ship.x_px, ship.y_px) == pytest.approx((plain.x_px, plain.y_px), abs=2)
+        assert (range_m, ship.length_m) == pytest.approx(boat[::2], rel=0.12)
+        assert bearing_deg == pytest.approx(boat[1], abs=0.3) and ship.position_error_m > 0.15 * range_m
+        assert ship.ais_status == "no_data"
+    assert "horizon" in found.scene.ais["reason"]
+    assert len(detect(source, aoi=shapely.box(pose.lon, -53, -3, -51))) == 2
 
 
 def test_a_views_pixels_are_square_on_the_sea_and_do_not_depend_on_the_window():
@@ -145,6 +174,12 @@ def test_what_a_photograph_lacks_is_not_invented_and_an_option_gives_it(tmp_path
     (note,) = (note for note in found.scene.assumed if IN_PIXELS in note)
     assert note.count("--") == 1 and f"--{next(iter(options)).replace('_', '-')}" in note
     assert max(misses_m(SEA, detect(path, **options))) < 0.3
+
+
+def test_a_gimbals_yaw_of_zero_gives_way_to_the_aircrafts_heading(tmp_path):
+    tags = {"GimbalYawDegree": "+0.00", "FlightYawDegree": "-130.0"}
+    found = detect(photo(tmp_path / "a.jpg", frame(SEA, TILTED), TILTED, **tags))
+    assert max(misses_m(SEA, found)) < 0.3 and found.scene.camera["yaw_error_deg"] == 15
 
 
 def test_damaged_tags_never_cost_a_photograph_its_ships(tmp_path):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 ROUND_TRIP_M = 1000.0
 DISAGREEING_VESSELS, DISAGREEING_FOUND = 4, 0.25  # of this many that should show, no more than this fraction does
 ASSUMED_UTC = "the AIS times name no zone and the log does not show one, so they are taken as UTC"
+TOO_FAR = "ships near the horizon are placed too roughly to be matched"
 NO_DATA: dict[str, Any] = dict.fromkeys(
     ("mmsi", "vessel_name", "vessel_type", "ais_distance_m", "ais_age_s", "ais_speed_kn", "ais_course_deg")
 ) | {"ais_status": "no_data"}
@@ -41,8 +42,13 @@ def compare(detection: Detection, query: Query | None, excerpt: Excerpt, area: A
     reason = unmatchable(detection) or excerpt.problem
     facts = {"reports": 0, "without_heading": 0, "ambiguous": 0, "shift_m": None, "reason": reason}
     if query is not None and excerpt.tracks is not None:
-        comparison = _Comparison(detection, query, excerpt, area)
-        fields, unseen, facts = comparison.ship_fields(), tuple(comparison.unseen()), comparison.facts()
+        near = _placed_well(detection)
+        comparison = _Comparison(replace(detection, ships=tuple(detection[i] for i in near)), query, excerpt, area)
+        unseen, facts = tuple(comparison.unseen()), comparison.facts()
+        for index, own in zip(near, comparison.ship_fields(), strict=True):
+            fields[index] = own
+        if len(near) < len(detection):
+            facts["reason"] = facts["reason"] or TOO_FAR
     counts = Counter(ship["ais_status"] for ship in fields)
     first_s, last_s = excerpt.span_s
     record = {
@@ -58,6 +64,12 @@ def compare(detection: Detection, query: Query | None, excerpt: Excerpt, area: A
     assumed = [note for note in detection.scene.assumed if note != ASSUMED_UTC] + [ASSUMED_UTC] * excerpt.assumes_utc
     scene = replace(detection.scene, ais=record, assumed=tuple(assumed))
     return replace(detection, ships=ships, scene=scene, unseen=unseen)
+
+
+def _placed_well(detection: Detection) -> list[int]:
+    if isinstance(camera := detection.georef, CameraGeoref):
+        return np.flatnonzero(camera.within_reach([(ship.x_px, ship.y_px) for ship in detection])).tolist()
+    return list(range(len(detection)))
 
 
 def _as_seen_by(camera: CameraGeoref, vessels: Vessels, plane: Plane) -> Vessels:

@@ -33,7 +33,7 @@ class Summary:
 
 
 def fraction_names(scene: SceneRecord) -> dict[str, str]:
-    return FRACTION_NAMES | ({"masked": "too far off or masked"} if OUT_OF_REACH in scene.assumed else {})
+    return FRACTION_NAMES | ({"masked": "sky or masked"} if OUT_OF_REACH in scene.assumed else {})
 
 
 def coverage(scene: SceneRecord) -> str:

@@ -106,7 +106,8 @@ class Area:
 
     def _in_view(self, camera: CameraGeoref, to_model: Transform) -> tuple[Any, Any]:
         """The area of interest and the sea. They are cut out in metres, as what is behind a camera has no pixels."""
-        plane, footprint, ahead = camera.plane, camera.footprint, camera.pose.axes[2]
+        plane, rays, ahead = camera.plane, camera.edge_rays(camera.furthest_slope), camera.pose.axes[2]
+        footprint = rays[:, :2] * camera.pose.height_m / -rays[:, 2:]
         around = Window.around(footprint).grown(math.ceil(2 * (SHORE_M + WIDEST_BEAM_M)))
         # The part of that which is at least half as far in front of the camera as the nearest sea in its picture.
         least_m = ((footprint @ ahead[:2]).min() + camera.pose.height_m * ahead[2]) / 2

@@ -18,10 +18,13 @@ __all__ = ["UNKNOWN_TAKEOFF_M", "CameraGeoref", "Lens", "Pose", "TangentPlane", 
 
 UNKNOWN_TAKEOFF_M = 30.0  # the height error where the take-off point may be a large ship's deck
 LEAST_DEPRESSION_DEG = 10.0  # nearer the horizon a ship is seen from the side, and a degree moves it by a tenth
+SKY_FROM_DEG = 3.0  # above the horizon: room for an error in the pitch, and for a ship that stands against the sky
 LOWEST_M = 5.0  # a height below this is mostly the error of a barometer
 _AXES_M = np.array([6_378_137.0, 6_378_137.0, 6_356_752.314245])  # of the WGS 84 ellipsoid
 _HALF_STEPS = np.array([[0.5, 0.0], [0.0, 0.5]])
-_LEAST_SLOPE = math.tan(math.radians(LEAST_DEPRESSION_DEG))
+REACH_SLOPE = math.tan(math.radians(LEAST_DEPRESSION_DEG))  # a slope is a ray's drop for each metre outward
+SKY_SLOPE = -math.tan(math.radians(SKY_FROM_DEG))
+_GRAZING_SLOPE = 0.01  # below the dip of the horizon; a waterline that seems higher is placed as if it were here
 _LATTICE = 33
 _EDGE_POINTS = 129
 
@@ -151,9 +154,40 @@ class CameraGeoref:
         return self.lens.pixels(seen[:, :2] / depth, self.height, self.width)
 
     def within_reach(self, xy: ArrayLike) -> np.ndarray:
-        """Whether each pixel looks down steeply enough for a ship there to be found and placed."""
-        east, north, up = self.rays(xy).T
-        return -up >= _LEAST_SLOPE * np.hypot(east, north)
+        """Whether each pixel looks down steeply enough for a ship there to be seen from above, and placed well."""
+        return self.slopes(xy) >= REACH_SLOPE
+
+    def slopes(self, xy: ArrayLike) -> np.ndarray:
+        """The tangent of each pixel's angle below the horizontal."""
+        return _slopes(self.rays(xy))
+
+    @property
+    def furthest_slope(self) -> float:
+        """The least at which a ship is placed."""
+        return math.sqrt(2 * self.pose.height_m / _AXES_M[0]) + _GRAZING_SLOPE
+
+    def lay_down(self, xy: ArrayLike, foot_slopes: np.ndarray) -> np.ndarray:
+        """Longitudes and latitudes for the points of hulls, each with the slope of its hull's nearest point.
+
+        Within reach, a point lies on the sea. Beyond that, a hull shows its side, which is taken to stand upright and
+        is laid down away from the camera. Taken as flat, it would be miles long, or have no place at all.
+        """
+        rays, stretch = _toppled(self.rays(xy), foot_slopes.clip(self.furthest_slope, REACH_SLOPE))
+        places = self.plane.hit(self._eye, rays)
+        if (upright := stretch > 1).any():
+            places[upright] = self.plane.lonlat((self.plane.offsets(places) * stretch[:, None])[upright, :2])
+        return places
+
+    def unroll(self, rays: np.ndarray) -> np.ndarray:
+        """(n, 2) metres east and north on a flat sea, with what is out of reach laid down as if from a wall there."""
+        rays, stretch = _toppled(rays, REACH_SLOPE)
+        return rays[:, :2] * (stretch * self.pose.height_m / -rays[:, 2])[:, None]
+
+    def roll_up(self, east_north: np.ndarray) -> np.ndarray:
+        """The inverse of `unroll`: rays."""
+        reaches = np.hypot(*east_north.T) * REACH_SLOPE / self.pose.height_m
+        drops = np.where(reaches > 1, reaches * (REACH_SLOPE + 1 - reaches) / REACH_SLOPE, 1)
+        return np.column_stack([east_north, -self.pose.height_m * drops])
 
     @cached_property
     def reached(self) -> np.ndarray:
@@ -168,14 +202,17 @@ class CameraGeoref:
     @cached_property
     def footprint(self) -> np.ndarray:
         """Points on the edge of the part within reach, in no order: (n, 2) metres east and north on a flat sea."""
+        return self.unroll(self.edge_rays(REACH_SLOPE))
+
+    def edge_rays(self, least_slope: float) -> np.ndarray:
+        """Rays along the edge of the part of the picture that has at least this slope, in no order."""
         along, ends = np.linspace(0, 1, _EDGE_POINTS), np.zeros(_EDGE_POINTS)
         size = np.array([self.width, self.height])
         edge = np.hstack([(along, ends), (along, ends + 1), (ends, along), (ends + 1, along)]).T * size
         bearings = np.linspace(0, 2 * math.pi, 8 * _EDGE_POINTS)
-        limit = np.column_stack([np.sin(bearings), np.cos(bearings), np.full(len(bearings), -_LEAST_SLOPE)])
+        limit = np.column_stack([np.sin(bearings), np.cos(bearings), np.full(len(bearings), -least_slope)])
         in_picture = (np.abs(self.project(limit) - size / 2) <= size / 2).all(axis=1)
-        rays = np.concatenate([self.rays(edge[self.within_reach(edge)]), limit[in_picture]])
-        return rays[:, :2] * self.pose.height_m / -rays[:, 2:]
+        return np.concatenate([self.rays(edge[self.slopes(edge) >= least_slope]), limit[in_picture]])
 
     @property
     def middle(self) -> np.ndarray:
@@ -211,6 +248,16 @@ class CameraGeoref:
 
 def _points(points: ArrayLike) -> np.ndarray:
     return np.asarray(points, dtype=np.float64).reshape(-1, 2)
+
+
+def _slopes(rays: np.ndarray) -> np.ndarray:
+    return -rays[:, 2] / np.hypot(rays[:, 0], rays[:, 1]).clip(1e-12)
+
+
+def _toppled(rays: np.ndarray, foot_slopes: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Rays lowered to the foot of a wall, and how many times further out they end once the wall is laid down."""
+    rise = (foot_slopes - _slopes(rays)).clip(0)
+    return np.column_stack([rays[:, :2], rays[:, 2] - rise * np.hypot(rays[:, 0], rays[:, 1])]), 1 + rise
 
 
 def _geocentric(lonlat: np.ndarray) -> np.ndarray:

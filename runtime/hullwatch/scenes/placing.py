@@ -9,7 +9,7 @@ from hullwatch.results import IN_PIXELS, OUT_OF_REACH
 from hullwatch.scenes.camera import LEAST_DEPRESSION_DEG, LOWEST_M, CameraGeoref, Lens, Pose
 from hullwatch.scenes.scene import Scene
 
-LEAST_REACHED = 0.1  # of a picture; with less, it is a view of the horizon, and most of its ships would be left out
+LEAST_REACHED = 0.1  # of a picture; with less, it is a view of the horizon, and hardly a ship could be placed well
 
 
 def place(scene: Scene, pose: Pose, lens: Lens) -> None:

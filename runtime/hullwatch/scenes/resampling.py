@@ -13,7 +13,7 @@ import numpy as np
 from hullwatch.bundle import MAX_ZOOM, Bundle
 from hullwatch.errors import InputError
 from hullwatch.geometry import Georeference, Window
-from hullwatch.scenes.camera import CameraGeoref
+from hullwatch.scenes.camera import SKY_SLOPE, CameraGeoref
 from hullwatch.scenes.scene import READ_SIDE_PX, Pixels, Scene, joined, split
 from hullwatch.scenes.sea_view import SeaView, camera_gsd_range_m
 from hullwatch.scenes.unexamined import EXAMINED, MASKED, NODATA, Gaps
@@ -69,14 +69,14 @@ class Rectified(Resampled):
         return self.scene.to_picture(xy * self.zoom)
 
     def coverage(self, seen_px: Counter[str], gaps: Gaps, own: Window) -> tuple[Counter[str], Gaps, np.ndarray]:
-        """Sampled evenly over the picture. What is out of reach counts as masked."""
+        """Sampled evenly over the picture. The sky counts as masked."""
         grid = Window(0, 0, _SAMPLES, _SAMPLES)
         step = np.array([own.width, own.height]) / _SAMPLES
         xy = (np.mgrid[:_SAMPLES, :_SAMPLES].T.reshape(-1, 2) + 0.5) * step
         kinds = gaps.at(self.to_model(xy))
         if not self.scene.saw_nodata:  # any that was sampled is the blank around the view
             kinds[kinds == NODATA] = EXAMINED if seen_px["examined"] + seen_px["screened"] else MASKED
-        kinds[~self.scene.camera.within_reach(xy)] = MASKED
+        kinds[self.scene.camera.slopes(xy) < SKY_SLOPE] = MASKED
         own_gaps, counts = Gaps(grid), Counter[str]()
         for name, kind in (("nodata", NODATA), ("masked", MASKED)):
             counts[name] = int(np.count_nonzero(kinds == kind))

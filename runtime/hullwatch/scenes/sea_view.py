@@ -3,6 +3,7 @@
 On an even grid, the far sea would take tens of times the picture's pixels, or the near sea would lose its detail. So
 the view's pixels grow with distance, as the camera's do, but stay square: it is the complex logarithm of the sea's
 plane, which keeps shapes. Where the near and the far pixels are to be of one size, that is a plain rectification.
+Beyond the camera's reach, ships show their sides, and that band keeps the shape that it has in the picture.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import cv2
 import numpy as np
 
 from hullwatch.geometry import Window
-from hullwatch.scenes.camera import LEAST_DEPRESSION_DEG, CameraGeoref
+from hullwatch.scenes.camera import SKY_SLOPE, CameraGeoref
 from hullwatch.scenes.scene import Pixels, Scene, joined, split
 
 BLOCK_PX = 256  # the view is drawn in fixed blocks, so a pixel's value does not depend on the window read
@@ -34,7 +35,7 @@ def camera_gsd_range_m(camera: CameraGeoref) -> tuple[float, float]:
 
 
 class SeaView(Scene):
-    """The part of a picture that is within reach, with the far side up. Its pixels grow from `near_m` to `far_m`."""
+    """A picture less its sky, with the far side up. Its pixels grow from `near_m` to `far_m`."""
 
     def __init__(self, picture: Scene, camera: CameraGeoref, near_m: float, far_m: float) -> None:
         self.name, self.camera, self._picture = picture.name, camera, picture
@@ -43,9 +44,10 @@ class SeaView(Scene):
         east, north = ahead[:2] if math.hypot(*ahead[:2]) > _LEVEL else -down[:2]
         # Places are complex numbers: metres forward, plus i times metres to the right.
         self._forward = complex(north, east) / math.hypot(north, east)
-        places = camera.footprint @ (1j, 1) / self._forward
+        places = camera.unroll(camera.edge_rays(SKY_SLOPE)) @ (1j, 1) / self._forward
+        reached = camera.footprint @ (1j, 1) / self._forward
         self._near_m, self._start_m = near_m, places.real.min()
-        self._growth = max((far_m - near_m) / np.ptp(places.real), _LEAST_GROWTH)
+        self._growth = max((far_m - near_m) / (reached.real.max() - self._start_m), _LEAST_GROWTH)
         self._corner = np.zeros(2)
         outline = self._from_places(places)
         self._corner = outline.min(axis=0)
@@ -53,10 +55,8 @@ class SeaView(Scene):
         self._blocks: dict[Window, Pixels] = {}
 
     def from_picture(self, xy: np.ndarray) -> np.ndarray:
-        """The view's coordinates of the picture's. What lies in the sky comes out far beyond the view's top."""
-        east, north, up = self.camera.rays(xy).T
-        drop = np.maximum(-up, np.hypot(east, north) / 1000)
-        return self._from_places((north + 1j * east) * self.camera.pose.height_m / drop / self._forward)
+        """The view's coordinates of the picture's. The sky comes out beyond the view's top."""
+        return self._from_places(self.camera.unroll(self.camera.rays(xy)) @ (1j, 1) / self._forward)
 
     def to_picture(self, xy: np.ndarray) -> np.ndarray:
         return self._trace(xy)[:, :2]
@@ -78,20 +78,19 @@ class SeaView(Scene):
         return np.column_stack([logs.imag, -logs.real]) - self._corner
 
     def _trace(self, xy: np.ndarray) -> np.ndarray:
-        """(n, 3): each point's x and y in the picture, and its distance as a fraction of the reach."""
+        """(n, 3): each point's x and y in the picture, and a height that is positive in the sky."""
         logs = (xy + self._corner) @ (1j, -1)
         places = (self._start_m + (np.exp(self._growth * logs) - 1) * self._near_m / self._growth) * self._forward
-        height_m = self.camera.pose.height_m
-        pixels = self.camera.project(np.column_stack([places.imag, places.real, np.full(len(places), -height_m)]))
-        reach = np.abs(places) * math.tan(math.radians(LEAST_DEPRESSION_DEG)) / height_m
-        return np.column_stack([np.nan_to_num(pixels, nan=-1e6).clip(-1e6, 1e6), reach])
+        rays = self.camera.roll_up(np.column_stack([places.imag, places.real]))
+        pixels = np.nan_to_num(self.camera.project(rays), nan=-1e6).clip(-1e6, 1e6)
+        return np.column_stack([pixels, rays[:, 2] + SKY_SLOPE * np.abs(places)])
 
     def _draw(self, block: Window) -> Pixels:
         steps = np.arange(-0.5, BLOCK_PX / _NODE_PX + 1) * _NODE_PX  # with a node to spare on each side
         nodes = self._trace(np.dstack(np.meshgrid(steps + block.col, steps + block.row)).reshape(-1, 2))
-        x, y, reach = nodes.T.reshape(3, len(steps), len(steps))
-        # How far each node is inside each edge of the picture and the reach; `near` nodes are inside, or next to that.
-        margins = np.array([x, self._picture.width - x, y, self._picture.height - y, 1 - reach])
+        x, y, sky = nodes.T.reshape(3, len(steps), len(steps))
+        # How far each node is inside the picture's edges and below the sky; `near` nodes are inside, or next to that.
+        margins = np.array([x, self._picture.width - x, y, self._picture.height - y, -sky])
         near = cv2.dilate((margins >= 0).transpose(1, 2, 0).astype(np.uint8), np.ones((3, 3), np.uint8)).all(axis=2)
         crossed = [_between(margin) >= 0 for margin in margins if margin.min() < 0] if near.any() else [_NOWHERE]
         valid = np.logical_and.reduce(crossed) if crossed else None

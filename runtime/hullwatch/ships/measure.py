@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,32 +21,39 @@ DEGREE_DECIMALS = 8  # a millimetre
 _IMAGE_UP = np.array([[1.0, 0.0], [0.0, -1.0]])
 
 
+class _Located(NamedTuple):
+    """Longitudes and latitudes."""
+
+    centres: np.ndarray
+    corners: np.ndarray
+    points: np.ndarray
+
+
 def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | None) -> Iterator[Ship]:
     """A ship for each of one or more hulls. Without a `georef`, metres come from the scene's `gsd_m`, if it has one."""
     rings = _valid(Rings.of([hull.outline for hull in hulls]))
     in_pixels = fit_keels(rings)
+    located: _Located | None
     if isinstance(georef, CameraGeoref):
-        centres, on_ground, corners = _in_perspective(rings, georef)
+        centres, on_ground, located = _in_perspective(rings, in_pixels.centre, georef)
     else:
-        centres, on_ground, corners = _on_a_grid(rings, in_pixels.centre, scene, georef)
+        centres, on_ground, located = _on_a_grid(rings, in_pixels.centre, scene, georef)
     unknown = [None] * len(hulls)
     columns: dict[str, Iterable[Any]] = dict.fromkeys(
         ("lon", "lat", "length_m", "width_m", "area_m2", "size_class"), unknown
     )
-    if georef is None:
+    if located is None:
         columns |= {
             "quad": in_pixels.corners().round(2),
             "outline": _anticlockwise(rings.with_points(rings.points.round(3)), in_pixels),
         }
     else:
-        places = georef.lonlat(centres)
+        places, corners, points = located
         columns["quad"] = _rounded(corners, places.repeat(4, axis=0)).reshape(-1, 4, 2)
-        columns["outline"] = _anticlockwise(
-            rings.with_points(_rounded(georef.lonlat(rings.points), places[rings.owner])), on_ground
-        )
+        columns["outline"] = _anticlockwise(rings.with_points(_rounded(points, places[rings.owner])), on_ground)
         columns["lon"], columns["lat"] = places.round(DEGREE_DECIMALS).T.tolist()
-    if isinstance(georef, CameraGeoref):
-        columns["position_error_m"] = georef.position_error_m(centres).round(1).tolist()
+        if isinstance(georef, CameraGeoref):
+            columns["position_error_m"] = georef.position_error_m(georef.pixels(places)).round(1).tolist()
     if scene.gsd_m is not None:
         areas = np.abs(on_ground.signed_area).round(2).tolist()
         columns |= {"area_m2": areas, "size_class": map(size_class, areas)}
@@ -63,8 +70,8 @@ def measure(hulls: Sequence[Hull], scene: SceneRecord, georef: Georeference | No
 
 def _on_a_grid(
     rings: Rings, centres: np.ndarray, scene: SceneRecord, georef: Georeference | None
-) -> tuple[np.ndarray, Keels, np.ndarray]:
-    """The centres in pixels, the keels in metres east and north, and any longitudes and latitudes of their corners."""
+) -> tuple[np.ndarray, Keels, _Located | None]:
+    """The centres in pixels, the keels in metres east and north, and their place on the map if they have one."""
     if georef is None:
         steps = np.broadcast_to(_IMAGE_UP * (scene.gsd_m or 1), (len(centres), 2, 2))
     else:
@@ -75,15 +82,18 @@ def _on_a_grid(
     offsets = rings.points - centres[rings.owner]
     keels = fit_keels(rings.with_points(np.einsum("nij,nj->ni", steps[rings.owner], offsets)))
     if georef is None:
-        return centres, keels, np.empty((0, 2))
+        return centres, keels, None
     corners = centres[:, None] + np.einsum("nij,nkj->nki", np.linalg.inv(steps), keels.corners())
-    return centres, keels, georef.lonlat(corners.reshape(-1, 2))
+    return centres, keels, _Located(*map(georef.lonlat, (centres, corners.reshape(-1, 2), rings.points)))
 
 
-def _in_perspective(rings: Rings, camera: CameraGeoref) -> tuple[np.ndarray, Keels, np.ndarray]:
+def _in_perspective(rings: Rings, centres: np.ndarray, camera: CameraGeoref) -> tuple[np.ndarray, Keels, _Located]:
     """As `_on_a_grid`. The scale changes along a hull, so each point is placed before the hull is measured."""
-    keels = fit_keels(rings.with_points(camera.plane.offsets(camera.lonlat(rings.points))[:, :2]))
-    return camera.pixels(camera.plane.lonlat(keels.centre)), keels, camera.plane.lonlat(keels.corners())
+    points = camera.lay_down(rings.points, np.maximum.reduceat(camera.slopes(rings.points), rings.starts)[rings.owner])
+    keels = fit_keels(rings.with_points(camera.plane.offsets(points)[:, :2]))
+    places = camera.plane.lonlat(keels.centre)
+    centres = np.where(camera.within_reach(centres)[:, None], camera.pixels(places), centres)
+    return centres, keels, _Located(places, camera.plane.lonlat(keels.corners()), points)
 
 
 def _ship_id(scene: SceneRecord, x_px: float, y_px: float, length_px: float) -> str:

@@ -13,7 +13,7 @@ from hullwatch.scenes.camera import Lens
 from hullwatch.scenes.exif import Exif
 from hullwatch.scenes.placing import place
 from hullwatch.scenes.scene import Scene
-from hullwatch.scenes.telemetry.sample import Sample, complete, unplaced
+from hullwatch.scenes.telemetry.sample import AIRFRAME_YAW_ERROR_DEG, Sample, complete, unplaced
 from hullwatch.scenes.times import NO_ZONE, parse_time
 
 LEAP_SECONDS = 18.0  # a drone's "UTC" may be its receiver's GPS time, which is this far ahead
@@ -61,6 +61,9 @@ def _sample(tags: Tags, height: int, width: int, turns: int) -> Sample:
     yaw, pitch, roll = (_value(tags, f"gimbal{axis}degree", f"camera{axis}degree") for axis in ("yaw", "pitch", "roll"))
     if yaw == pitch == roll == 0:  # what some models write in place of the gimbal's angles
         yaw = pitch = roll = None
+    airframe_yaw = _value(tags, "flightyawdegree")
+    if yaw == 0 and not roll and abs(math.remainder(airframe_yaw or 0, 360)) > AIRFRAME_YAW_ERROR_DEG:
+        yaw = None  # it is unrecorded, or counts from the nose; a gimbal hardly ever points due north by chance
     if yaw is None and tags.get("gpsimgdirectionref") == "T":
         yaw = _value(tags, "gpsimgdirection")
     if turns % 2:
@@ -75,7 +78,7 @@ def _sample(tags: Tags, height: int, width: int, turns: int) -> Sample:
         yaw_deg=yaw,
         pitch_deg=pitch,
         roll_deg=0.0 if roll is None else roll - 90 * turns,
-        airframe_yaw_deg=_value(tags, "flightyawdegree"),
+        airframe_yaw_deg=airframe_yaw,
         lens=lens,
     )
 
