@@ -83,6 +83,15 @@ def test_a_fast_boat_keeps_its_track_through_a_turn(turn_deg_s, fps):
     assert ships[7 * fps].speed_kn == pytest.approx(20, abs=1) and ships[7 * fps].course_deg == pytest.approx(90, abs=5)
 
 
+@pytest.mark.parametrize("fps", [1, 5])
+def test_ships_near_the_horizon_keep_their_tracks_though_their_range_jumps_about(fps):
+    pose = flight(speed_m_s=0, course_deg=0, height_m=60, pitch_deg=-15, turn_deg_s=0)
+    boats = [Boat(-150, 400, length_m=40), Boat(200, 800, length_m=60), Boat(-100, 1500, length_m=120)]
+    seen = tracked(sightings(boats, pose, np.arange(0, 12, 1 / fps).tolist(), missed=0))
+    assert_one_track_each(seen)
+    assert len(seen) == 3 and all((ship.speed_kn or 0) < 2 for ships in seen.values() for ship in ships)
+
+
 def test_a_marina_is_counted_once_though_the_camera_leaves_and_comes_back():
     out = flight(speed_m_s=25, course_deg=90, turn_deg_s=0)
     seen = tracked(sightings(berths(), lambda t: out(min(t, 60 - t)), range(61)))

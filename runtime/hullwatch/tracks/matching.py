@@ -54,7 +54,7 @@ def match(
     leap_s = unseen_s * (table.fresh & (unseen_s <= LONGEST_LEAP_S))
     reach = GATE * np.sqrt(table.position_var + np.median(variance)) + FASTEST_M_S * table.metre * leap_s
     reach += np.hypot(*table.velocity.T) * unseen_s * ~table.still * SHARPEST_SWERVE
-    reach = reach.clip(max=FARTHEST_SPACINGS * np.sqrt(seen.area / len(seen))) + table.length / 2
+    reach = reach.clip(max=FARTHEST_SPACINGS * np.sqrt(seen.area.max() / len(seen))) + table.length / 2
     track, ship = pairs_within(table.position[rows], reach[rows], seen.position)
     track = rows[track]
     cut = seen.cut[ship] | table.cut[track]
@@ -73,7 +73,7 @@ def match(
 
     neighbours, lone_density, crowd_density = _crowding(seen)
     new_fraction = np.where(revealed[ship] & ~table.cut[track], REVEALED_FRACTION, NEW_FRACTION)
-    new_density = lone_density + new_fraction * crowd_density[ship]
+    new_density = lone_density[ship] + new_fraction * crowd_density[ship]
     under_way = UNDER_WAY / (1 + neighbours[ship]) ** 2
     staying = (1 - under_way) * _density(along, spread + slip_along, across, spread + slip_across)
     leaving = under_way * _density(
@@ -98,12 +98,12 @@ def match(
     return Matches(*(column[chosen] for column in (track, ship, variance, leaving > staying, turn, log_odds)))
 
 
-def _crowding(seen: Sightings) -> tuple[np.ndarray, float, np.ndarray]:
+def _crowding(seen: Sightings) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each sighting's count of neighbours, the density of new things in open water, and that of ships around each."""
     radius = NEIGHBOURS_WITHIN_LENGTHS * np.maximum(seen.length, seen.cut * np.median(seen.length))
     neighbours = np.bincount(pairs_within(seen.position, radius, seen.position)[0]) - 1
     lone = (0.5 + NEW_FRACTION * np.count_nonzero(neighbours == 0)) / seen.area
-    return neighbours, float(lone), neighbours / (np.pi * radius**2)
+    return neighbours, lone, neighbours / (np.pi * radius**2)
 
 
 def likeness(table: Table, track: np.ndarray, seen: Sightings, ship: np.ndarray, time_s: float) -> np.ndarray:

@@ -49,7 +49,7 @@ class Table:
     @classmethod
     def empty(cls) -> Table:
         points, values = np.zeros((0, 2)), np.zeros(0)
-        nothing = Sightings(points, points, values, values, values > 0, values, values, values, 0)
+        nothing = Sightings(points, points, values, values, values > 0, values, values, values, values)
         return cls.of(nothing, np.zeros(0, int), 0, 0.0, values)
 
     @classmethod
