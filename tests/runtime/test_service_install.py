@@ -215,5 +215,12 @@ def test_a_password_is_stored_for_the_service_alone_and_its_peers_are_allowed(in
     assert "IPAddressDeny" not in installed("--send", "nmea+listen://")[0]
     holders = [path for path in root.rglob("*") if path.is_file() and "secret" in path.read_text()]
     assert [path.stat().st_mode & 0o77 for path in holders] == [0]
-    installed("--send", "mqtt://me:secret@192.0.2.1")
-    assert install.under(root, install.CONFIG).stat().st_mode & 0o77 == 0
+    for address in ("mqtt://me:secret@192.0.2.1", "mqtt:me:secret@192.0.2.1"):
+        installed("--send", address)
+        assert install.under(root, install.CONFIG).stat().st_mode & 0o77 == 0
+
+
+@pytest.mark.parametrize("option", ["--camera-height", "--camera-heading", "--utc-offset"])
+def test_a_stream_refuses_an_option_that_it_would_not_use(cli, root, option):
+    done = cli("service", "install", "--root", root, "rtsp://127.0.0.1/main", option, 10)
+    assert f"a stream takes no {option}" in done.err

@@ -92,7 +92,11 @@ class StationConfig:
             for destination in parse_destinations(self.send, self.udp):
                 if destination.scheme.format != "json":
                     raise InputError(f"{destination} needs positions, which a stream has only with --telemetry")
-        remedies = {"time": "its frames are timed as they arrive", "telemetry_offset": "give --video-delay"}
+        remedies = {
+            **dict.fromkeys(("time", "utc_offset"), "its frames are timed as they arrive"),
+            **dict.fromkeys(("camera_height", "camera_heading"), "its pose comes from --telemetry"),
+            "telemetry_offset": "give --video-delay",
+        }
         for name, remedy in remedies.items():
             if getattr(self.options, name) is not None:
                 raise InputError(f"a stream takes no --{name.replace('_', '-')}; {remedy}")

@@ -23,7 +23,6 @@ from urllib.parse import urlsplit
 import jinja2
 
 import hullwatch
-from hullwatch.addresses import without_logins
 from hullwatch.backends.selfcheck import check_bundle
 from hullwatch.bundle import load_bundle
 from hullwatch.engines import cache, jetson
@@ -92,7 +91,7 @@ def install(
             raise InputError(refusal)
         log.warning("%s", refusal)
     settings = files[CONFIG] if CONFIG in files else under(root, CONFIG).read_text(encoding="utf-8")
-    secret = bool(config.live) or without_logins(settings) != settings  # a stream's path may hold its password
+    secret = bool(config.live) or "@" in settings  # a stream's path may hold its password
     for path, text in files.items():
         _write(under(root, path), text, 0o600 if secret and path == CONFIG else 0o644)
     if secret:

@@ -11,6 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from hullwatch.outputs.nmea import URGENCY
 from hullwatch.report.live import Vessel
 from hullwatch.results import Detection, SceneRecord, Ship
 from hullwatch.station.live.recorder import day_of
@@ -25,7 +26,6 @@ CHIP_PX, CLEAR_PX = 112, 16
 GAP_S = 5.0
 _OF_THE_SHIP = Vessel._fields[Vessel._fields.index("ais_status") : Vessel._fields.index("chip")]
 _SAVED = Vessel._fields[: Vessel._fields.index("trail")]
-_URGENCY = {"unmatched": 0, "no_data": 1, "matched": 2}
 
 
 class Board:
@@ -98,7 +98,7 @@ class Board:
         in_view, earlier = list[Vessel](), list[Vessel]()
         for vessel in reversed(self._vessels.values()):
             (in_view if not blind and self._is_in_view(vessel) else earlier).append(vessel)
-        in_view.sort(key=lambda vessel: (_URGENCY[vessel.ais_status], vessel.course_deg is None, vessel.track_id))
+        in_view.sort(key=lambda vessel: (URGENCY[vessel.ais_status], vessel.course_deg is None, vessel.track_id))
         return in_view, earlier
 
     def _wants_chip(self, ship: Ship, scene: SceneRecord) -> bool:
