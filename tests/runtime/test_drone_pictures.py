@@ -107,6 +107,18 @@ def test_ships_near_the_horizon_are_found_as_they_are_without_a_pose_and_placed_
     assert len(detect(source, aoi=shapely.box(pose.lon, -53, -3, -51))) == 2
 
 
+def test_a_result_gives_back_the_outlines_of_ships_near_the_horizon(tmp_path):
+    pose, _ = with_horizon()
+    rgb = side_on(pose, [(270, -8, 30, 12), (700, 5, 60, 14), (2500, 25, 300, 70)]).image
+    found = detect(photo(tmp_path / "a.jpg", rgb | draw(720, 960, [hull(200, 205, 40, 10)]), pose))
+    with open_output(tmp_path / "ships.geojson", []) as output:
+        output.add(found)
+    (sample,) = load_dataset(tmp_path).train
+    assert len(found) == 4
+    for label, ship in zip(sample.labels, found, strict=True):
+        assert shapely.hausdorff_distance(*map(shapely.Polygon, (label.points, ship.outline_px))) < 0.2
+
+
 def test_a_views_pixels_are_square_on_the_sea_and_do_not_depend_on_the_window():
     rng, (pose, _) = np.random.default_rng(0), with_horizon()
     camera = CameraGeoref(pose, LENS_24, 720, 960)

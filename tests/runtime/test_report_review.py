@@ -211,6 +211,21 @@ def test_the_lattice_is_small_and_true_between_its_nodes(gsd_m, side_px, most):
     assert len(nodes) <= most and np.abs(georef.pixels(placed) - xy).max() < 0.11
 
 
+def test_a_rejected_thing_on_the_horizon_is_ignored_afterwards(tmp_path, visit):
+    pose = replace(made_flights.sea().pose_looking_at((400, 400), 50, 10, -30), pitch_deg=-12)
+    path = made_flights.photo(tmp_path / "a.jpg", draw(480, 640, [hull(300, 145, 60, 20)]), pose)
+    detector = replaying()
+    write(tmp_path / "a.html", found := detector.detect(path))
+    page = visit(tmp_path / "a.html")
+    press(page, "nx")
+    page.click("#export")
+    (review,) = saved(page, "#save-review", tmp_path)
+    (feature,) = json.loads(review.read_text())["features"]
+    assert feature["geometry"]["coordinates"][0][:-1] == found[0].outline.tolist()
+    again = type(detector)(detector.bundle, backend=detector.backend, ignore=review).detect(path)
+    assert (len(again), again.scene.ignored) == (0, 1)
+
+
 def test_a_tilted_photograph_shows_its_position_error_and_its_review_comes_back_as_labels(tmp_path, visit, expect):
     ground = made_flights.sea()
     pose = replace(ground.pose_looking_at((400, 400), 50, 10, -30), pitch_deg=-12)

@@ -14,6 +14,7 @@ from hullwatch.report.places import lattice
 from hullwatch.report.summary import FRACTION_NAMES, coverage, fraction_names, headline
 from hullwatch.report.wording import plain_doubt, plain_failure
 from hullwatch.results import Detection, Failure, SceneRecord, Ship, UnseenVessel
+from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.scenes.unexamined import CLOUD, LETTERS
 from hullwatch.text import counted
 
@@ -53,6 +54,10 @@ def describe_vessels(detection: Detection, scale: Scale) -> list[dict[str, Any]]
     """The ships, then the unseen AIS vessels. `view` is the side of a vessel's chip, in the scale's unit."""
     smallest = SMALLEST_VIEW_PX * max(scale.step_x, scale.step_y)
     vessels = [_ship(ship, scale) for ship in detection] + [_unseen(vessel, scale) for vessel in detection.unseen]
+    if isinstance(camera := detection.georef, CameraGeoref):
+        for ship, vessel in zip(detection, vessels, strict=False):
+            if not camera.within_reach(ship.outline_px).all():  # the page can place only what lies flat on the sea
+                vessel["ring"] = ship.outline.tolist()
     for vessel in vessels:
         vessel["view"] = round(max(vessel["view"], smallest), 2)
     return [{key: value for key, value in vessel.items() if value is not None} for vessel in vessels]

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hullwatch.errors import InputError
+from hullwatch.geometry import Georeference
 from hullwatch.scenes.lens import Lens
 
-__all__ = ["UNKNOWN_TAKEOFF_M", "CameraGeoref", "Lens", "Pose", "TangentPlane", "attitude"]
+__all__ = ["UNKNOWN_TAKEOFF_M", "CameraGeoref", "Lens", "Pose", "TangentPlane", "attitude", "outline_pixels"]
 
 UNKNOWN_TAKEOFF_M = 30.0  # the height error where the take-off point may be a large ship's deck
 LEAST_DEPRESSION_DEG = 10.0  # nearer the horizon a ship is seen from the side, and a degree moves it by a tenth
@@ -178,6 +179,16 @@ class CameraGeoref:
             places[upright] = self.plane.lonlat((self.plane.offsets(places) * stretch[:, None])[upright, :2])
         return places
 
+    def stand_up(self, lonlat: ArrayLike) -> np.ndarray:
+        """The pixels of one hull's outline: the inverse of `lay_down`."""
+        rays = self.plane.offsets(lonlat) - self._eye
+        foot = _slopes(rays).max().clip(self.furthest_slope, REACH_SLOPE)
+        ranges_m = np.hypot(rays[:, 0], rays[:, 1])
+        to_foot = np.column_stack([rays[:, :2], -foot * ranges_m])
+        stretch = ranges_m / np.hypot(*self.plane.offsets(self.plane.hit(self._eye, to_foot))[:, :2].T)
+        rays[:, 2] = np.where(stretch > 1, (stretch - 1 - foot) * ranges_m, rays[:, 2])
+        return self.project(rays)
+
     def unroll(self, rays: np.ndarray) -> np.ndarray:
         """(n, 2) metres east and north on a flat sea, with what is out of reach laid down as if from a wall there."""
         rays, stretch = _toppled(rays, REACH_SLOPE)
@@ -244,6 +255,11 @@ class CameraGeoref:
         del pose["lens"]
         lens = Lens(lens["focal"], tuple(lens["centre"]), tuple(lens["distortion"]), lens["error"])
         return cls(Pose(**pose), lens, height, width)
+
+
+def outline_pixels(georef: Georeference, lonlat: np.ndarray) -> np.ndarray:
+    """A ship's outline, as a result has it, in the scene's pixels."""
+    return georef.stand_up(lonlat) if isinstance(georef, CameraGeoref) else georef.pixels(lonlat)
 
 
 def _points(points: ArrayLike) -> np.ndarray:

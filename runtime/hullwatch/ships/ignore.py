@@ -76,7 +76,7 @@ class FixedThings:
         error = np.abs(near_lon(georef.lonlat(xy[near]) - self._lonlat[near], 0)).max(axis=1)
         groups = defaultdict(list)
         for mark in (self._placed[index] for index in near[error < ROUND_TRIP_DEG]):
-            if np.isfinite(ring := georef.pixels(mark.ring)).all():
+            if np.isfinite(ring := mark.pixels(georef)).all():
                 groups[mark.source, mark.video_frame].append(ring)
         return list(groups.values())
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from hullwatch.errors import InputError
-from hullwatch.geometry import near_lon
+from hullwatch.geometry import Georeference, near_lon
+from hullwatch.scenes.camera import outline_pixels
 
 FORMAT = 1
 MAX_BYTES = 512 << 20
@@ -29,6 +30,10 @@ class Mark:
     source: str
     video_frame: int | None
     number: int  # of its feature, from 1
+
+    def pixels(self, georef: Georeference) -> np.ndarray:
+        """Its ring, which is on the map, in a scene's pixels. What a person drew lies flat, however far off it is."""
+        return outline_pixels(georef, self.ring) if self.shape == "outline" else georef.pixels(self.ring)
 
 
 def read_review(path: Path) -> tuple[list[Mark], list[dict[str, Any]]]:

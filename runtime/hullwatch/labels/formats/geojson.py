@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from hullwatch.labels.folder import Folder, band_count
 from hullwatch.labels.names import words
 from hullwatch.labels.polygons import box, join, ring_of_pairs
 from hullwatch.scenes import Scene, open_scene
-from hullwatch.scenes.camera import CameraGeoref
+from hullwatch.scenes.camera import CameraGeoref, outline_pixels
 from hullwatch.scenes.placing import place_as_recorded
 
 SIGNATURE = re.compile(rb'"type"\s*:\s*"FeatureCollection"')
@@ -69,9 +70,8 @@ def _annotations_of(layer: Layer, image: Path, source: str | None) -> list[Annot
             place_as_recorded(scene, layer.cameras.get(source or image.name))
         if scene.georef is None:
             raise InputError(f"{layer.file}: its coordinates are on a map, but {image} is not georeferenced")
-        annotations = [
-            layer.place(index, scene.georef.pixels) for index in sorted(set(own) & set(layer.touching(scene)))
-        ]
+        to_pixels = functools.partial(outline_pixels, scene.georef)
+        annotations = [layer.place(index, to_pixels) for index in sorted(set(own) & set(layer.touching(scene)))]
     return (
         annotations if annotations or not any(source in (None, layer.features[index].source) for index in own) else None
     )
@@ -176,8 +176,10 @@ class Layer:
         """In degrees from the scene's centre: the first point of each drawn feature, and its furthest corner."""
         assert scene.georef is not None
         centre, georef = scene.georef.lonlat(scene.georef.middle)[0], scene.georef
-        edge = georef.reached if isinstance(georef, CameraGeoref) else box(0, 0, scene.width, scene.height)
-        corners = georef.lonlat(edge)
+        edge = box(0, 0, scene.width, scene.height)
+        corners = (
+            georef.lay_down(edge, georef.slopes(edge)) if isinstance(georef, CameraGeoref) else georef.lonlat(edge)
+        )
         return _offsets(self._anchors, centre), np.abs(_offsets(corners, centre)).max(axis=0)
 
     def _feature(self, feature: dict[str, Any], to_lonlat: Transform) -> Feature:

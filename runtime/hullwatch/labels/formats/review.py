@@ -84,7 +84,7 @@ def _in_pixels(marks: list[Mark], image: Path, record: dict[str, Any], file: Pat
         place_as_recorded(scene, record.get("camera"))
         if scene.georef is None:
             raise InputError(f"{file}: its coordinates are on a map, but {image} is not georeferenced")
-        rings = [scene.georef.pixels(mark.ring) for mark in marks]
+        rings = [mark.pixels(scene.georef) for mark in marks]
         if not all(np.isfinite(ring).all() and Window.around(ring).overlaps(scene.window) for ring in rings):
             raise InputError(f"{file}: its marks lie outside {image}, so it reviews another image of that name")
     return rings

@@ -69,7 +69,8 @@ function featureOf(ship) {
 }
 
 /** A ship's outline in its scene's frame, closed, and anticlockwise when y points up. */
-function ringOf({ scene, x, y, lon, lat, outline }) {
+function ringOf({ scene, x, y, lon, lat, outline, ring: given }) {
+  if (given) return [...given, given[0]];
   const centre = lon !== undefined && placeOf(scene, x, y);
   const ring = pairs(outline).map(([dx, dy]) => {
     const point = [x + dx / 10, y + dy / 10];
