@@ -21,7 +21,7 @@ def chip(path, ships):
 
 
 def workers():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("hullwatch")]
+    return [thread for thread in threading.enumerate() if thread.name.startswith("hullwatch_")]
 
 
 def test_a_bad_file_costs_only_itself_and_the_order_is_kept(tmp_path):

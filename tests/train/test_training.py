@@ -311,14 +311,6 @@ def test_a_bad_request_names_its_cause_and_leaves_nothing(train, tmp_path, argum
     assert not (tmp_path / "run").exists()
 
 
-def test_training_and_scoring_need_no_gdal_geos_or_proj(harbours, tmp_path):
-    script = "import sys; sys.modules.update(rasterio=None, shapely=None, pyproj=None)\n"
-    script += "from hullwatch.cli import main; main()"
-    command = ["train", harbours, "-o", tmp_path / "run", "--epochs", "1", *settings()]
-    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
-    assert "Trained" in done.stdout, done.stderr
-
-
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @pytest.mark.parametrize("model", ["separable-unet-edge", "mvsegnet"])
@@ -355,7 +347,7 @@ def test_doctor_fails_a_run_that_found_no_ship(train, cli, tmp_path):
     assert done.status == 1 and "is blind" in " ".join(done.out.split())
 
 
-def test_it_trains_without_the_packages_that_a_gpu_box_lacks(harbours, tmp_path):
+def test_training_and_scoring_need_none_of_the_packages_that_a_gpu_box_lacks(harbours, tmp_path):
     absent = "defusedxml openvino orjson pyais pyogrio pyproj rasterio shapely"
     code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent.split()})); "
     code += "runpy.run_module('hullwatch_train', run_name='__main__')"

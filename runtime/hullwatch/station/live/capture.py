@@ -63,6 +63,7 @@ class Capture:
         self._said, self._delivered = b"", False
         self.failure: str | None = None
         self.connections = 0
+        self._first_number = self._next_number = 0  # frames are numbered on across connections, as ships' ids need
 
     @property
     def waitables(self) -> list[Connection]:
@@ -86,7 +87,10 @@ class Capture:
             causes = (cause for pattern, cause in _CAUSES.items() if re.search(pattern, self._said))
             answer = "the decoder failed" if self._delivered else next(causes, "it gives no video")
         if isinstance(answer, Frame):
-            self.connections += not self._delivered
+            if not self._delivered:
+                self.connections, self._first_number = self.connections + 1, self._next_number
+            answer = answer._replace(number=self._first_number + answer.number)
+            self._next_number = answer.number + 1
             self._slot, self.failure, self._retry_s, self._delivered = None, None, RETRY_S, True
             return answer
         if answer is None and self._slot is not None and time.monotonic() - self._heard > HUNG_S:
@@ -114,9 +118,8 @@ class Capture:
         assert decoder.process.stdout is not None
         os.set_blocking(decoder.process.stdout.fileno(), False)
         self._said, self._delivered = b"", False
-        decoder.send(
-            (self._stream.url, self._frames.fd, self._widest_px)
-        )  # not as an argument, which any user could read
+        # The address is sent, because any user could read it as an argument.
+        decoder.send((self._stream.url, self._frames.fd, self._widest_px))
         if self._slot is not None:
             self.ask(self._slot)
 

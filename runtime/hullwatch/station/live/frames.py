@@ -20,7 +20,7 @@ class Frame(NamedTuple):
     slot: int
     height: int
     width: int
-    number: int  # counts every frame that was decoded since the connection was made
+    number: int  # counts every frame that was decoded
     arrived_s: float  # by `time.monotonic`, which all processes share, and without the network's jitter
 
 
