@@ -137,19 +137,6 @@ def test_a_range_needs_a_low_and_a_high(text):
         Options(range=text.split(",") if "a" in text else [float(part) for part in text.split(",")])
 
 
-def test_infrared_tells_water_from_land_and_hulls_whatever_the_offset(tmp_path):
-    rng = np.random.default_rng(0)
-    stack, water = rng.normal((300, 500, 700, 200), 15, (200, 300, 4)), np.ones((200, 300), bool)
-    for place, colour in ((np.s_[:50], (500, 700, 400, 2500)), (np.s_[100:106, 100:130], (2000, 1800, 1700, 2100))):
-        stack[place], water[place] = rng.normal(colour, 30, stack[place].shape), False
-    for offset in (0, 1000):
-        path = write_raster(tmp_path / "a.tif", (stack + offset).astype("uint16"), names=("B4", "B3", "B2", "B8"))
-        with open_scene(path) as scene:
-            assert np.array_equal(scene.water(scene.window), water)
-            assert np.array_equal(scene.water(window := Window(95, 90, 20, 30)), water[window.slices])
-    assert open_scene(stack[..., :3]).water(window) is None
-
-
 class Watching(Replay):
     def __init__(self):
         super().__init__(streams=1)

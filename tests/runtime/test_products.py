@@ -69,7 +69,6 @@ def test_a_delivery_is_one_scene_with_its_own_time_bands_and_cloud(kind, deliver
     with open_scene(folder) as scene:
         difference = np.abs(scene.read(scene.window).rgb.astype(int) - RGB)
         assert np.percentile(difference, 90) <= 6 if "bundle" in kind else not difference.any()
-        assert np.mean(scene.water(scene.window) == (RGB[..., 0] < 128)) > 0.98
     assert image_size(lead) == RGB.shape[:2]
     assert not is_incomplete(lead)
 

@@ -29,8 +29,8 @@ from_scratch() { # RUN NETWORK OPTION...
         --set consistency=0 --set mine_epochs=0 --set repeats=4 --set batch=64 --set lr=4e-3 "${@:3}"
 }
 
-ship() { # RUN
-    python -m hullwatch export "$work/$1" -o "$repo/$bundle" --name separable-unet-edge
+ship() { # RUN; the range has 10 m imagery enlarged twofold, which finds half as many ships again
+    python -m hullwatch export "$work/$1" -o "$repo/$bundle" --name separable-unet-edge --gsd-range 0.1 5
 }
 
 for step in ${*:-start cpu ship-cpu}; do
@@ -40,7 +40,7 @@ for step in ${*:-start cpu ship-cpu}; do
         git -C "$repo" archive "$start_commit:$bundle" | tar -x -C "$work/start"
         ;;
     cpu)
-        train "$data" cpu separable-unet-edge-small --init "$work/start" --compile --set epoch_crops=100000 \
+        train "$data" cpu separable-unet-edge-small --init "$work/start" --compile --set epoch_crops=88000 \
             --set batch=16 --set repeats=1 --set freeze_stem=true --set p_weather=0.2 --set lr=5e-4 --set cache_mb=5000
         ;;
     ship-cpu) ship cpu ;;

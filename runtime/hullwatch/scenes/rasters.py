@@ -81,10 +81,6 @@ class RasterScene(StoredScene):
         with self._lock:
             return super().read(window)
 
-    def water(self, window: Window) -> np.ndarray | None:
-        with self._lock:
-            return super().water(window)
-
     def cloud(self) -> Cloud:
         if (cloud := self._product.cloud_mask()) is None:
             return Cloud(self._product.cloud_fraction)

@@ -216,11 +216,6 @@ class WarpedScene(Scene):
     def read(self, window: Window) -> Pixels:
         return joined(window, {part: self._warped(part) for part in split(window, READ_SIDE_PX // 2)})
 
-    def water(self, window: Window) -> np.ndarray | None:
-        source, x, y = self._places(window)
-        water = self._scene.water(source) if source.area else None
-        return None if water is None else _nearest(water, x, y)
-
     def _places(self, window: Window) -> tuple[Window, np.ndarray, np.ndarray]:
         """The source that a window needs, and where in it each pixel's centre lies, as OpenCV counts."""
         cols, rows = np.arange(window.col, window.right) + 0.5, np.arange(window.row, window.bottom)[:, None] + 0.5

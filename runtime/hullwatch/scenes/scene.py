@@ -61,13 +61,6 @@ class Scene(AbstractContextManager["Scene"]):
     def read(self, window: Window) -> Pixels:
         """The pixels of a window that lies inside the scene. The caller must not modify them."""
 
-    def water(self, window: Window) -> np.ndarray | None:
-        """True where a window shows open water; None if the scene has no near-infrared band to tell that by.
-
-        Ships, bright wakes, thick cloud and nodata are not water. The shadow of a building can pass for it.
-        """
-        return None
-
     def cloud(self) -> Cloud:
         """What the scene's product says of cloud, if anything. A mask spans the scene."""
         return Cloud()

@@ -35,9 +35,6 @@ class SharpenedScene(Scene):
         rgb = cv2.addWeighted(grey.rgb, 1, cv2.transform(self._colour.read(window).rgb, _CHROMA), 1, -128)
         return Pixels(rgb if grey.valid is None else rgb * grey.valid[..., None], grey.valid, grey.bridged)
 
-    def water(self, window: Window) -> np.ndarray | None:
-        return self._colour.water(window)
-
     def cloud(self) -> Cloud:
         return self._grey.cloud()
 

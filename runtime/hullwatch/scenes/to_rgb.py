@@ -23,9 +23,6 @@ SAMPLE_PX = 128
 SAMPLES_PER_SIDE = 8
 FEWEST_PHOTO_LEVELS = 16
 MAX_LEADING_BANDS = 16  # in an array of (bands, height, width)
-# On the green band's tone curve, infrared below the first is water, and above the second is not. In between, it is
-# water if it is below the green. In a harbour, light from the land around lifts the water's infrared above its green.
-WATER_INFRARED_LEVELS = (80, 160)
 
 _USUAL_FILLS = (0, 32_767, 65_535, -999, -9999, -10_000, -32_767, -32_768)
 
@@ -71,21 +68,6 @@ class StoredScene(Scene):
         rgb = cv2.bitwise_and(rgb, rgb, mask=valid.view(np.uint8))
         return Pixels(rgb, None if valid.all() else valid, bridged if bridged is not None and bridged.any() else None)
 
-    def water(self, window: Window) -> np.ndarray | None:
-        """Water reflects little infrared, and mostly less than green. Land and decks reflect more."""
-        if self._infrared is None:
-            return None
-        if not window.area:
-            return np.zeros((window.height, window.width), bool)
-        values, valid = self._values_and_validity(window)
-        band = len(self._scaling.black) // 2
-        black, white = self._scaling.black[band], self._scaling.white[band]
-        (scale, offset), (green_scale, green_offset) = self._calibration[[self._infrared, self._bands[1]]]
-        with np.errstate(all="ignore"):  # nodata may be huge, or not a number
-            infrared = (self._values(window, [self._infrared])[..., 0] * scale + offset - green_offset) / green_scale
-            green, infrared = (255 / (white - black) * (plane - float(black)) for plane in (values[..., 1], infrared))
-            return _and(valid, infrared < green.clip(*WATER_INFRARED_LEVELS))
-
     def _rgb_and_validity(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         values, valid = self._values_and_validity(window)
         if self._palette is not None:
@@ -108,8 +90,6 @@ class StoredScene(Scene):
         self._assume(note)
         self._palette = storage.palette if self._bands == [0] else None
         self._calibration = np.array(storage.calibration or [(1, 0)] * count, np.float64)
-        infrared = find_infrared(roles, storage.names)
-        self._infrared = infrared if len(self._bands) == 3 and infrared not in self._bands else None
         self._alpha = [band for band, role in enumerate(roles) if role == "alpha" and band not in self._bands][:1]
         self._nodata = _as_stored([storage.nodata[band] for band in self._bands], storage.dtype)
         self._only_broad = False  # whether the nodata value counts only in areas wider than a hull
