@@ -68,7 +68,7 @@ def _fit(
     for level in LEVELS:
         detector = Detector(_at(bundle, level), backend=backend, screen=screen)
         tried[level] = figures = ships_kept(samples, without, list(detector.scan(images, bundle.thresholds.score)))
-        if keeps_ships(figures):
+        if keeps_ships(figures) and not figures["larger_lost"]:
             break
     return level, tried
 

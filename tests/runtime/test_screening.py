@@ -96,7 +96,7 @@ def test_lost_ships_are_counted_by_size_and_a_lost_false_alarm_is_not():
         for scene, labelled in zip(scenes, (ships, ships[:1]), strict=True)
     ]
     figures = ships_kept(samples, *(list(detector(screen).scan(scenes, 0.5)) for screen in (False, BlueScreen())))
-    assert [figures[key] for key in ("ships", "kept", "small_kept")] == [5, 0.8, 0.5]
+    assert [figures[key] for key in ("ships", "kept", "small_kept", "larger_lost")] == [5, 0.8, 0.5, 0]
 
 
 def far_from_land():

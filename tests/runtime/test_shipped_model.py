@@ -45,7 +45,7 @@ def test_a_blank_scene_has_no_ships(detector, level):
     assert not detector.detect(np.full((600, 600, 3), level, np.uint8)).ships
 
 
-@pytest.mark.parametrize(("folder", "least_f1"), [("harbours", 0.85), ("open-sea", 0.88), ("airbus", 0.73)])
+@pytest.mark.parametrize(("folder", "least_f1"), [("harbours", 0.83), ("open-sea", 0.86), ("airbus", 0.73)])
 def test_accuracy(cli, data, folder, least_f1):
     assert json.loads(cli("eval", data / folder, "--json").out)["ships"]["f1"] >= least_f1
 

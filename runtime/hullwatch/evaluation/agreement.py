@@ -26,7 +26,8 @@ def ships_kept(
         "kept": kept.mean() if kept.size else 0,
         "small_kept": kept[small].mean() if small.any() else kept.any(),
     }
-    return {"ships": len(kept), "small_ships": int(small.sum())} | {k: round(float(v), 5) for k, v in shares.items()}
+    counts = {"ships": len(kept), "small_ships": int(small.sum()), "larger_lost": int((~kept & ~small).sum())}
+    return counts | {k: round(float(v), 5) for k, v in shares.items()}
 
 
 def _found(sample: Sample, findings: RawDetection) -> np.ndarray:
