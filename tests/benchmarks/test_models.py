@@ -123,6 +123,7 @@ def test_a_named_model_whose_library_is_missing_is_an_error(monkeypatch):
         measure_models(["unet"])
 
 
+@pytest.mark.long
 def test_it_runs_with_torch_alone():
     absent = ["typer", "rich", "numpy", "cv2", "PIL", "psutil", "rasterio", "shapely", "pyproj", "tomli", "safetensors"]
     absent += ["onnxruntime", "segmentation_models_pytorch", "timm", "torchvision"]

@@ -28,9 +28,10 @@ LESSONS = {  # crop, steps, rate, maps
     "mvsegnet-slim": (64, 30, 0.01, 1),
     "mvsegnet": (32, 12, 0.001, 1),
 }
+PRESETS = [pytest.param(name, marks=pytest.mark.long) if name == "mvsegnet" else name for name in LESSONS]
 
 
-@pytest.fixture(scope="module", params=LESSONS)
+@pytest.fixture(scope="module", params=PRESETS)
 def made(request, tmp_path_factory):
     root, (size, steps, lr, maps) = tmp_path_factory.mktemp("contract"), LESSONS[request.param]
     run, model, losses = learn(request.param, root / "run", size, SEEDS, steps, lr, maps)

@@ -13,6 +13,7 @@ from hullwatch.scenes.demo import draw_harbour, write_harbour
 ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 
+@pytest.mark.long
 def test_two_workers_give_the_local_result_through_a_crash_and_a_resume(cli, tmp_path):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("no network namespace to keep a Ray cluster in")

@@ -128,6 +128,7 @@ def test_fp16_with_its_loss_scaling_resumes_exactly(train, tmp_path, monkeypatch
     assert same(whole, halves)
 
 
+@pytest.mark.long
 def test_two_processes_learn_what_one_does_in_two_batches(train, harbours, tmp_path):
     common = ["--model", "mvsegnet-slim", "--epochs", "1", *settings(lr=1e-3, supervision_weights=[0.5])]
     train("one", *common, "--set", "accumulate=2")

@@ -29,8 +29,8 @@ from_scratch() { # RUN NETWORK OPTION...
         --set consistency=0 --set mine_epochs=0 --set repeats=4 --set batch=64 --set lr=4e-3 "${@:3}"
 }
 
-ship() { # RUN; the range has 10 m imagery enlarged twofold, which finds half as many ships again
-    python -m hullwatch export "$work/$1" -o "$repo/$bundle" --name separable-unet-edge --gsd-range 0.1 5
+ship() { # RUN; the range has 10 m imagery enlarged threefold, which finds half as many ships again
+    python -m hullwatch export "$work/$1" -o "$repo/$bundle" --name separable-unet-edge --gsd-range 0.1 3.3
 }
 
 for step in ${*:-start cpu ship-cpu}; do
