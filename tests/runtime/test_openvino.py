@@ -92,9 +92,8 @@ for _ in range(2):
 
 def test_int8_may_give_its_own_recorded_answer_to_the_self_check_and_fp32_may_not(tmp_path):
     bundle = load_bundle(shutil.copytree(load_bundle().root, tmp_path / "bundle"))
-    other = write_self_check(
-        bundle.root, bundle.tiling, lambda tiles: np.full((1, bundle.maps, *tiles.shape[1:3]), 255, "u1")
-    )
+    with Detector(bundle, precision="fp32") as detector:  # the same ships, on water that FP32 does not give
+        other = write_self_check(bundle.root, bundle.tiling, lambda tiles: detector.backend.run(tiles).clip(30))
     bundle = dataclasses.replace(bundle, files={**bundle.files, **other})
     assert Detector(bundle, precision="int8").detect(TILES[0]).ships
     with pytest.raises(InferenceError, match="failed the self-check"):
