@@ -62,7 +62,7 @@ def test_thresholds_are_fitted_only_on_scenes_that_were_searched(tmp_path):
         assert (fit_thresholds(replaying().bundle, Replay(), [held]) is not None) == searched
 
 
-@pytest.mark.parametrize(("tuned_level", "threshold"), [(255, 0.95), (204, 0.63), (160, 0.39)])
+@pytest.mark.parametrize(("tuned_level", "threshold"), [(255, 0.7), (204, 0.63), (160, 0.39)])
 def test_after_a_review_the_threshold_is_the_highest_that_keeps_the_ships(tmp_path, tuned_level, threshold):
     """Until it is fitted, a score is the hull map's mean times the core map's peak: (level / 255) squared."""
 

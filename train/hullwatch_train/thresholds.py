@@ -35,7 +35,6 @@ RIDGE = 0.02
 ALARM_COST = 0.1  # of the F-score, for one false alarm a megapixel in the folders without ships
 LEAST_SHIP_FREE_MPX = 50  # on less, one alarm would decide the threshold
 CROWD_TOLERANCE = 0.003  # held-back images may hold too few crowds to show a gain, but not to show harm
-REVIEW_LEVELS = np.arange(0.1, 0.96, 0.01).round(2)  # a fine-tune on few images makes every score higher
 REVIEW_RECALL_TOLERANCE = 0.005
 
 
@@ -120,8 +119,8 @@ def fit_to_review(tuned: Detector, start: Detector, held: Sequence[Sample]) -> B
         return score(found.evidence, detector.bundle.thresholds)[found.true]
 
     wanted = (true_scores(start) >= start.threshold).sum() - REVIEW_RECALL_TOLERANCE * ships
-    enough = (true_scores(tuned) >= REVIEW_LEVELS[:, None]).sum(axis=1) >= wanted
-    level = float(REVIEW_LEVELS[enough].max(initial=REVIEW_LEVELS[0]))
+    enough = (true_scores(tuned) >= SCORE_LEVELS[:, None]).sum(axis=1) >= wanted
+    level = float(SCORE_LEVELS[enough].max(initial=SCORE_LEVELS[0]))
     return dataclasses.replace(tuned.bundle, thresholds=dataclasses.replace(tuned.bundle.thresholds, score=level))
 
 
