@@ -81,8 +81,8 @@ def append(path, text):
         file.write(text)
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
+def until(condition, limit_s=30):
+    deadline = time.monotonic() + limit_s
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)

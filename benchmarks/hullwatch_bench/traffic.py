@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from hullwatch.geometry import KNOT_M_S
 from hullwatch.results import Detection, SceneRecord
 from hullwatch.scenes.camera import CameraGeoref, Lens, Pose, TangentPlane
 from hullwatch.ships.hulls import Hull
 from hullwatch.ships.measure import measure
 from hullwatch.tracks import Tracker, track
-from hullwatch.tracks.velocity import KNOT_M_S
 
 SEA_LON, SEA_LAT = 4.1, 52.0
 SEA = TangentPlane(SEA_LON, SEA_LAT)

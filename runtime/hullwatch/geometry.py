@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 OVERLAP_CELLS = 10_000
+NAUTICAL_MILE_M = 1852
+KNOT_M_S = NAUTICAL_MILE_M / 3600
 
 
 class Window(NamedTuple):

@@ -1,5 +1,6 @@
 """`hullwatch watch rtsp://`, against MediaMTX on loopback."""
 
+import functools
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pyais import encode_dict
 
+import made_ais
 from engine_bundle import make_bundle
 from hullwatch import Options
 from hullwatch.errors import InputError
@@ -37,12 +39,7 @@ SIZE, FPS = (96, 160), 10
 POSE, SHIP_PX = Pose(4.1, 52.0, 100, 30, -90), (100, 40)
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
+until = functools.partial(made_ais.until, limit_s=120)
 
 
 @pytest.fixture(scope="module")

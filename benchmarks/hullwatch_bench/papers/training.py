@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import multiprocessing
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +14,7 @@ from pathlib import Path
 import cv2
 import torch
 
+from hullwatch.backends.base import usable_cores
 from hullwatch.bundle import load_bundle
 from hullwatch.diagnostics.hardware import cpu_name
 from hullwatch.errors import HullwatchError, InferenceError
@@ -53,7 +53,7 @@ def train_run(study: Study, data: Path, classes: Sequence[str], device: str, job
         on_gpu = worker.device.type == "cuda"
         trainer = Trainer(folder, plan, parts, worker)
         trainer.plan.save(folder)
-        trainer.train(loaders=min(max(_cores() // jobs - 1, 0), MAX_LOADERS) if on_gpu else 0)
+        trainer.train(loaders=min(max(usable_cores() // jobs - 1, 0), MAX_LOADERS) if on_gpu else 0)
     tensors, state = load_checkpoint(folder)
     if best := {name.removeprefix(BEST): value for name, value in tensors.items() if name.startswith(BEST)}:
         trainer.model.load_state_dict(best)
@@ -70,7 +70,7 @@ def _outcomes(work: Callable[[Run], None], runs: Sequence[Run], jobs: int) -> It
     if jobs == 1:
         yield from map(attempt, runs)
         return
-    threads = max(_cores() // jobs, 1)
+    threads = max(usable_cores() // jobs, 1)
     spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     with ProcessPoolExecutor(jobs, spawn, _limit_threads, (threads,)) as pool:
         try:
@@ -91,7 +91,3 @@ def _attempt(work: Callable[[Run], None], run: Run) -> str | None:
 def _limit_threads(threads: int) -> None:
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from hullwatch.ais.payloads import LONG_RANGE, NOT_VESSELS, POSITION_TYPES, STATIC_TYPES
-from hullwatch.ais.reports import KNOT_M_S, LONG_RANGE_ERROR_M, Message, static_data
+from hullwatch.ais.reports import LONG_RANGE_ERROR_M, Message, static_data
+from hullwatch.geometry import KNOT_M_S
 
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 """What the decoders raise for JSON of another shape."""

@@ -14,7 +14,8 @@ from typing import Any
 import pyais
 from pyais.exceptions import AISBaseException
 
-from hullwatch.ais.reports import KNOT_M_S, LONG_RANGE_ERROR_M, Message, StaticData, static_data
+from hullwatch.ais.reports import LONG_RANGE_ERROR_M, Message, StaticData, static_data
+from hullwatch.geometry import KNOT_M_S
 
 LONG_RANGE = 27
 POSITION_TYPES = {1: 23, 2: 23, 3: 23, 18: 23, 19: 23, LONG_RANGE: 16}  # with the payload length that each needs

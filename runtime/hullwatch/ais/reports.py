@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hullwatch.geometry import KNOT_M_S
 from hullwatch.log_times import TimeParser
 
-KNOT_M_S = 1852 / 3600
 LONGEST_VESSEL_M = 500
 REPORT_EVERY_S = 180.0  # a vessel at rest reports this often, and any other more often
 COUNTRIES = range(201, 776)

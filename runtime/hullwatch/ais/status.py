@@ -14,10 +14,10 @@ from hullwatch.ais.coverage import covered, interrupted, why_not_covered
 from hullwatch.ais.excerpt import Excerpt, Query, places_in, unmatchable
 from hullwatch.ais.pairs import Candidates, Hulls
 from hullwatch.ais.plane import Plane, norm
-from hullwatch.ais.reports import HEADING, KNOT_M_S, TIME, StaticData
+from hullwatch.ais.reports import HEADING, TIME, StaticData
 from hullwatch.ais.tracks import WINDOW_S, Vessels
 from hullwatch.ais.verdicts import MAX_NAMING_ERROR_M, VAGUE_M, Verdicts, judge
-from hullwatch.geometry import Window
+from hullwatch.geometry import KNOT_M_S, Window
 from hullwatch.results import Detection, UnseenVessel
 from hullwatch.scenes.camera import CameraGeoref
 from hullwatch.scenes.inputs import reopen

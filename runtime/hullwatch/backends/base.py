@@ -61,9 +61,13 @@ class Backend(ABC):
         self.close()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cpu_plan() -> tuple[int, int]:
     """Streams, and threads in each. A tile to a core beats all cores on one tile, which wait on each other."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     if (limit := os.environ.get(THREADS_VARIABLE)) is not None:
         if not limit.isdecimal() or not int(limit):
             raise InputError(f"{THREADS_VARIABLE} is how many cores to use, 1 or more, not {limit!r}")

@@ -9,13 +9,13 @@ from operator import xor
 from pathlib import Path
 from typing import Any
 
+from hullwatch.geometry import NAUTICAL_MILE_M
 from hullwatch.outputs.writer import StreamWriter
 from hullwatch.results import Detection, Ship
 
 TALKER = "RA"  # a radar's talker ID, the only one from which some displays accept targets
 LONGEST_SENTENCE = 82
 MINUTE_STEPS = 10_000  # a fifth of a metre
-NAUTICAL_MILE_M = 1852
 TRACKING, LOST = "T", "L"
 URGENCY = {"unmatched": 0, "no_data": 1, "matched": 2}
 _RESERVED = re.compile(r"[^ -}]|[$*,!\\^]")

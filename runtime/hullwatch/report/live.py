@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from hullwatch.geometry import KNOT_M_S
 from hullwatch.report.page import render, render_macro
 from hullwatch.report.summary import STATUS_NAMES
 from hullwatch.report.wording import plain_doubt, plain_problem
@@ -29,7 +30,6 @@ SILENT_AFTER_S = 15
 PICTURE_PX, QUALITY = 1280, 70
 VECTOR_S = 6.0  # a vessel's line ends where it will be after this long
 LETTERS_ACROSS = 80  # the picture's width over the height of its labels
-_NAUTICAL_MILE_M = 1852
 _PLOT = 400
 
 
@@ -125,7 +125,7 @@ def _ahead(vessel: Vessel) -> list[tuple[float, float]]:
     """Its place now and a little later; nothing for a vessel at rest."""
     if vessel.lon is None or vessel.lat is None or vessel.course_deg is None or not vessel.speed_kn:
         return []
-    run_m, course = vessel.speed_kn * _NAUTICAL_MILE_M / 3600 * VECTOR_S, math.radians(vessel.course_deg)
+    run_m, course = vessel.speed_kn * KNOT_M_S * VECTOR_S, math.radians(vessel.course_deg)
     lon, lat = TangentPlane(vessel.lon, vessel.lat).lonlat([run_m * math.sin(course), run_m * math.cos(course)])[0]
     return [(vessel.lon, vessel.lat), (lon, lat)]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from hullwatch.geometry import KNOT_M_S
 from hullwatch.scenes.camera import Lens, Pose
 from hullwatch.scenes.demo import FIRST_MMSI, draw_boat, draw_harbour, textured
 from hullwatch.scenes.simulated_camera import Ground, render
@@ -18,7 +19,6 @@ GSD_M = 0.25
 FOV_DEG = 70.0
 HEIGHT_M = 270.0
 ORBIT_S = 90.0
-KNOT_M_S = 1852 / 3600
 _SIZE_PX = (1600, 3200)
 _SEA, _FOAM = (30, 58, 66), (150, 178, 184)
 _MIDDLE_PX, _STRAIGHT_M = (1600, 800), 480.0

@@ -63,11 +63,15 @@ def between(first: Pose, second: Pose, fraction: float) -> Pose:
     """
     start, end = vars(first), vars(second) | {"lon": float(near_lon(second.lon, first.lon))}
     mixed = {name: start[name] + fraction * (end[name] - start[name]) for name in start}
-    turn = cv2.Rodrigues(second.axes @ first.axes.T)[0]
-    yaw, pitch, roll = attitude(cv2.Rodrigues(np.multiply(turn, fraction))[0] @ first.axes)
+    yaw, pitch, roll = attitude(turned(first.axes, second.axes, fraction))
     return Pose(
         **mixed | {"lon": float(near_lon(mixed["lon"], 0)), "yaw_deg": yaw, "pitch_deg": pitch, "roll_deg": roll}
     )
+
+
+def turned(first: np.ndarray, second: np.ndarray, fraction: float) -> np.ndarray:
+    """The rotation matrix a fraction of the way from one to another, about a single axis."""
+    return cv2.Rodrigues(np.multiply(cv2.Rodrigues(second @ first.T)[0], fraction))[0] @ first
 
 
 def _time(sample: tuple[float, object]) -> float:

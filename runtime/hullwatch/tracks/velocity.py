@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-KNOT_M_S = 1852 / 3600
+from hullwatch.geometry import KNOT_M_S
+
 SLOTS = 32
 SLOT_S = 0.7  # positions within this time are averaged, so that the history spans as long at any frame rate
 PRIOR_WEIGHT = 3  # the expected error of a position counts as this many residuals

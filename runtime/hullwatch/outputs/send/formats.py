@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from hullwatch.geometry import KNOT_M_S
 from hullwatch.outputs import nmea
 from hullwatch.outputs.send.destination import Destination, Position
 from hullwatch.outputs.send.targets import LOST, LOST_AFTER_S, SEEN, Target
@@ -16,7 +17,6 @@ from hullwatch.results import Detection, Ship
 from hullwatch.scenes.times import utc_text
 
 JSON_FORMAT = 1
-KNOT_M_S = nmea.NAUTICAL_MILE_M / 3600
 COT_VESSEL = "a-u-S"  # a thing on the sea's surface, of unknown affiliation
 COT_DELETE = "t-x-d-d"
 COT_UNKNOWN = "9999999"

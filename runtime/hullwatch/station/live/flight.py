@@ -16,7 +16,7 @@ import numpy as np
 
 from hullwatch.geometry import near_lon
 from hullwatch.scenes.camera import LOWEST_M, Pose, attitude
-from hullwatch.scenes.poses import DRIFT_DEG_S, DRIFT_M_S, LONGEST_GAP_S
+from hullwatch.scenes.poses import DRIFT_DEG_S, DRIFT_M_S, LONGEST_GAP_S, turned
 from hullwatch.station.live.clock import ArrivalClock
 from hullwatch.station.live.mavlink import Message
 
@@ -117,18 +117,18 @@ class Flight:
         if self._mount_deg is not None:
             if (span := self._around("ATTITUDE", time_s)) is None:
                 raise NoPose("has no ATTITUDE, which a camera with no gimbal needs")
-            return _turned(span.first.value, span.second.value, span.fraction) @ _rotation(
+            return turned(span.first.value, span.second.value, span.fraction) @ _rotation(
                 0, self._mount_deg
             ), span.age_s
         if (span := next(filter(None, (self._around(name, time_s) for name in GIMBALS)), None)) is None:
             raise NoPose("does not say where the camera points; for one with no gimbal, give --camera-pitch")
         first, second = (s.value if s.from_north else self._heading_at(s.time_s) @ s.value for s in span[:2])
-        return _turned(first, second, span.fraction), span.age_s
+        return turned(first, second, span.fraction), span.age_s
 
     def _heading_at(self, time_s: float) -> np.ndarray:
         if (span := self._around("ATTITUDE", time_s) or self._around("heading", time_s)) is None:
             raise NoPose("gives no heading")
-        north, east, _ = _turned(span.first.value, span.second.value, span.fraction)[:, 0]
+        north, east, _ = turned(span.first.value, span.second.value, span.fraction)[:, 0]
         return _rotation(math.degrees(math.atan2(east, north)))
 
     def _keep(self, name: str, sample: _Sample) -> None:
@@ -168,7 +168,3 @@ def _from_quaternion(quaternion: list[float]) -> np.ndarray:
     w, *axis = quaternion
     length = math.hypot(*axis)
     return cv2.Rodrigues(np.multiply(axis, 2 * math.atan2(length, w) / (length or 1)))[0]
-
-
-def _turned(first: np.ndarray, second: np.ndarray, fraction: float) -> np.ndarray:
-    return cv2.Rodrigues(np.multiply(cv2.Rodrigues(second @ first.T)[0], fraction))[0] @ first
